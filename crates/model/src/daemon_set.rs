@@ -1,0 +1,81 @@
+//! DaemonSets: the pods that every matching node will run.
+
+use std::sync::Arc;
+
+use k8s_openapi::api::{apps::v1 as apps, core::v1 as core};
+
+use crate::{Effect, Invalid, Labels, ObjectKey, PodShape, Taint, Toleration};
+
+#[derive(Clone, Debug, Default, PartialEq, Eq)]
+pub struct DaemonSet {
+    pub key: ObjectKey,
+    /// The labels of its pods.
+    pub labels: Labels,
+    /// The shape of its pods, with the tolerations that the DaemonSet controller adds.
+    pub shape: Arc<PodShape>,
+    /// Init containers first. They tell which driver or plugin it runs.
+    pub containers: Vec<Program>,
+}
+
+#[derive(Clone, Debug, Default, PartialEq, Eq)]
+pub struct Program {
+    pub name: String,
+    pub image: String,
+    /// The command followed by its arguments.
+    pub words: Vec<String>,
+    /// The variables that have a literal value.
+    pub env: Labels,
+}
+
+impl DaemonSet {
+    /// Whether a node like this gets one of its pods.
+    pub fn runs_on(&self, node_name: &str, labels: &Labels, taints: &[Taint]) -> bool {
+        self.shape.selects_node(node_name, labels) && !taints.iter().any(|taint| taint.repels(&self.shape.tolerations))
+    }
+}
+
+impl TryFrom<&apps::DaemonSet> for DaemonSet {
+    type Error = Invalid;
+
+    fn try_from(set: &apps::DaemonSet) -> Result<Self, Invalid> {
+        const SPEC: &str = "spec.template.spec";
+        let template = &set.spec.template;
+        let spec = template.spec.as_ref().ok_or_else(|| Invalid::new(SPEC, "is missing"))?;
+        let labels = template.metadata.as_ref().and_then(|meta| meta.labels.clone()).unwrap_or_default();
+        let mut shape = PodShape::of_template(spec, &labels).map_err(|fault| fault.within(SPEC))?;
+        shape.tolerations.extend(implied_tolerations(shape.host_network));
+        Ok(Self {
+            key: (&set.metadata).into(),
+            labels,
+            shape: Arc::new(shape),
+            containers: spec.init_containers.iter().flatten().chain(&spec.containers).map(Program::from).collect(),
+        })
+    }
+}
+
+impl From<&core::Container> for Program {
+    fn from(container: &core::Container) -> Self {
+        Self {
+            name: container.name.clone(),
+            image: container.image.clone().unwrap_or_default(),
+            words: container.command.iter().chain(&container.args).flatten().cloned().collect(),
+            env: (container.env.iter().flatten())
+                .filter_map(|variable| Some((variable.name.clone(), variable.value.clone()?)))
+                .collect(),
+        }
+    }
+}
+
+fn implied_tolerations(host_network: bool) -> impl Iterator<Item = Toleration> {
+    [
+        ("not-ready", Effect::NoExecute),
+        ("unreachable", Effect::NoExecute),
+        ("disk-pressure", Effect::NoSchedule),
+        ("memory-pressure", Effect::NoSchedule),
+        ("pid-pressure", Effect::NoSchedule),
+        ("unschedulable", Effect::NoSchedule),
+    ]
+    .into_iter()
+    .chain(host_network.then_some(("network-unavailable", Effect::NoSchedule)))
+    .map(|(name, effect)| Toleration::of_key(&format!("node.kubernetes.io/{name}"), effect))
+}

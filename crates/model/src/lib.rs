@@ -1,0 +1,51 @@
+//! The cluster as planning sees it.
+//!
+//! Each API object is reduced at the edge to the fields that Tenon uses, in types that are valid once built; a
+//! conversion that fails gives an [`Invalid`]. A [`Snapshot`] holds one table per kind. Manifests are loaded into one,
+//! the controller keeps one current, and every decision is a pure function of one.
+
+mod capacity_buffer;
+mod daemon_set;
+pub mod device;
+mod intern;
+mod invalid;
+mod meta;
+mod node;
+mod node_claim;
+mod node_class;
+mod node_overlay;
+mod node_pool;
+mod pod;
+mod policy;
+mod price;
+mod provisioning_request;
+mod quantity;
+mod requirement;
+mod resources;
+mod snapshot;
+mod storage;
+mod taint;
+
+pub use capacity_buffer::{CapacityBuffer, Scalable, Unresolved};
+pub use daemon_set::{DaemonSet, Program};
+pub use intern::Interner;
+pub use invalid::Invalid;
+pub use meta::{Labels, ObjectKey, ObjectRef, Owner};
+pub use node::{Node, NodeCondition};
+pub use node_claim::{ClaimTerms, NodeClaim};
+pub use node_class::NodeClass;
+pub use node_overlay::{NodeOverlay, PriceChange};
+pub use node_pool::NodePool;
+pub use pod::{
+    AffinityTerm, ClaimSource, EphemeralVolume, HostPort, Phase, Pod, PodClaim, PodShape, Preferred, ShapeDigest,
+    Spread, Waiting,
+};
+pub use policy::{Namespace, PodBudget, PriorityClass, RuntimeClass};
+pub use price::{CapacityType, NotACapacityType, Price};
+pub use provisioning_request::{Attempt, PodTemplate, ProvisioningRequest, RequestClass, RequestParameters, Seats};
+pub use quantity::{NotAQuantity, Quantity};
+pub use requirement::{NodeSelector, NodeSelectorTerm, Requirement, Requirements, Test, canonical_key, node_label};
+pub use resources::Resources;
+pub use snapshot::{Key, Machine, Snapshot, Stored, Table};
+pub use storage::{AttachLimits, EBS_DRIVER, StorageClass, Volume, VolumeAttachment, VolumeClaim, VolumeRequest};
+pub use taint::{Effect, Taint, Toleration, TolerationValue};

@@ -1,0 +1,223 @@
+//! Everything that is known of a cluster at one moment.
+
+use std::{
+    collections::{BTreeMap, HashMap},
+    sync::Arc,
+};
+
+use k8s_openapi::{
+    api::{apps, core, node, policy, resource, scheduling, storage},
+    apimachinery::pkg::apis::meta::v1::ObjectMeta,
+};
+use tenon_api as api;
+
+use crate::{
+    AttachLimits, CapacityBuffer, DaemonSet, Invalid, Namespace, Node, NodeClaim, NodeClass, NodeOverlay, NodePool,
+    ObjectKey, ObjectRef, Pod, PodBudget, PodTemplate, PriorityClass, ProvisioningRequest, RuntimeClass, Scalable,
+    StorageClass, Volume, VolumeAttachment, VolumeClaim, device, meta::name_of,
+};
+
+/// Ordered, so that nothing depends on the order in which objects arrived.
+pub type Table<K, T> = BTreeMap<K, Arc<T>>;
+
+/// A clone shares the objects and copies only the tables.
+#[derive(Clone, Debug, Default)]
+pub struct Snapshot {
+    pub pods: Table<ObjectKey, Pod>,
+    pub nodes: Table<String, Node>,
+    pub daemon_sets: Table<ObjectKey, DaemonSet>,
+    pub namespaces: Table<String, Namespace>,
+    pub priority_classes: Table<String, PriorityClass>,
+    pub runtime_classes: Table<String, RuntimeClass>,
+    pub pod_budgets: Table<ObjectKey, PodBudget>,
+    pub volume_claims: Table<ObjectKey, VolumeClaim>,
+    pub volumes: Table<String, Volume>,
+    pub storage_classes: Table<String, StorageClass>,
+    pub attach_limits: Table<String, AttachLimits>,
+    pub volume_attachments: Table<String, VolumeAttachment>,
+    pub node_pools: Table<String, NodePool>,
+    pub node_claims: Table<String, NodeClaim>,
+    pub node_classes: Table<String, NodeClass>,
+    pub node_overlays: Table<String, NodeOverlay>,
+    pub devices: device::DeviceState,
+    pub pod_templates: Table<ObjectKey, PodTemplate>,
+    pub provisioning_requests: Table<ObjectKey, ProvisioningRequest>,
+    pub capacity_buffers: Table<ObjectKey, CapacityBuffer>,
+    /// The workloads that buffers follow.
+    pub scalables: Table<ObjectRef, Scalable>,
+    /// Objects that exist but are in no table, and why.
+    pub unusable: BTreeMap<ObjectRef, Invalid>,
+}
+
+/// A NodeClaim and its Node, or whichever of the two exists.
+#[derive(Clone, Copy, Debug)]
+pub struct Machine<'a> {
+    pub claim: Option<&'a NodeClaim>,
+    pub node: Option<&'a Node>,
+}
+
+impl<'a> Machine<'a> {
+    /// The Node's name, or the claim's until there is a Node.
+    pub fn name(&self) -> &'a str {
+        self.node.map(|node| node.name.as_str()).or(self.claim.map(|claim| claim.name.as_str())).unwrap_or_default()
+    }
+
+    pub fn label(&self, key: &str) -> Option<&'a str> {
+        self.node.and_then(|node| node.label(key)).or_else(|| self.claim?.label(key))
+    }
+
+    pub fn is_deleting(&self) -> bool {
+        self.node.is_some_and(|node| node.deletion.is_some()) || self.claim.is_some_and(|c| c.deletion().is_some())
+    }
+}
+
+impl Snapshot {
+    /// Adds an object, or replaces the one that has its key.
+    pub fn insert<T: Stored>(&mut self, key: T::Key, value: T) {
+        if !self.unusable.is_empty() {
+            self.unusable.remove(&key.refer(T::KIND));
+        }
+        T::table_mut(self).insert(key, Arc::new(value));
+    }
+
+    /// Forgets an object, usable or not.
+    pub fn remove<T: Stored>(&mut self, key: &T::Key) -> Option<Arc<T>> {
+        self.unusable.remove(&key.refer(T::KIND));
+        T::table_mut(self).remove(key)
+    }
+
+    /// Notes that an object exists but cannot be used, in place of any earlier reading of it.
+    pub fn reject<T: Stored>(&mut self, key: &T::Key, fault: Invalid) {
+        T::table_mut(self).remove(key);
+        self.unusable.insert(key.refer(T::KIND), fault);
+    }
+
+    /// Pairs NodeClaims with their Nodes. Claims come first, by name, and then the Nodes that have none.
+    pub fn machines(&self) -> Vec<Machine<'_>> {
+        let by_provider_id: HashMap<&str, &Node> =
+            self.nodes.values().filter_map(|node| Some((node.provider_id.as_deref()?, &**node))).collect();
+        let mut unclaimed: BTreeMap<&str, &Node> = self.nodes.values().map(|n| (n.name.as_str(), &**n)).collect();
+        let mut machines: Vec<_> = (self.node_claims.values())
+            .map(|claim| {
+                let by_id = claim.provider_id().and_then(|id| Some(by_provider_id.get(id)?.name.as_str()));
+                Machine { claim: Some(claim), node: by_id.or(claim.node_name()).and_then(|n| unclaimed.remove(n)) }
+            })
+            .collect();
+        machines.extend(unclaimed.into_values().map(|node| Machine { claim: None, node: Some(node) }));
+        machines
+    }
+
+    /// The pods that take up room, by the name of their node.
+    pub fn pods_by_node(&self) -> HashMap<&str, Vec<&Pod>> {
+        let mut by_node: HashMap<&str, Vec<&Pod>> = HashMap::new();
+        for pod in self.pods.values().filter(|pod| !pod.is_finished()) {
+            if let Some(node) = &pod.node_name {
+                by_node.entry(node).or_default().push(pod);
+            }
+        }
+        by_node
+    }
+
+    /// The PodDisruptionBudgets that select a pod. The Eviction API refuses a pod that has several.
+    pub fn budgets_of<'a>(&'a self, pod: &'a Pod) -> impl Iterator<Item = (&'a ObjectKey, &'a PodBudget)> {
+        Self::in_namespace(&self.pod_budgets, &pod.key.namespace).filter(|(_, budget)| budget.selects(pod))
+    }
+
+    /// The objects of one namespace, from a table of a namespaced kind.
+    pub fn in_namespace<'a, T>(
+        table: &'a Table<ObjectKey, T>,
+        namespace: &'a str,
+    ) -> impl Iterator<Item = (&'a ObjectKey, &'a T)> {
+        (table.range(ObjectKey::new(namespace, "")..))
+            .take_while(move |(key, _)| key.namespace == namespace)
+            .map(|(key, value)| (key, &**value))
+    }
+}
+
+/// How the objects of a table are named: `String` for a cluster-wide kind, [`ObjectKey`] for a namespaced one.
+pub trait Key: Ord + Clone + std::fmt::Display + Send + Sync + 'static {
+    fn of(meta: &ObjectMeta) -> Self;
+    fn refer(&self, kind: &'static str) -> ObjectRef;
+}
+
+impl Key for String {
+    fn of(meta: &ObjectMeta) -> Self {
+        name_of(meta)
+    }
+
+    fn refer(&self, kind: &'static str) -> ObjectRef {
+        ObjectRef::cluster(kind, self)
+    }
+}
+
+impl Key for ObjectKey {
+    fn of(meta: &ObjectMeta) -> Self {
+        meta.into()
+    }
+
+    fn refer(&self, kind: &'static str) -> ObjectRef {
+        ObjectRef::namespaced(kind, self)
+    }
+}
+
+/// A kind that has a table in the [`Snapshot`]. Files and watches are both read through this.
+pub trait Stored: Sized + Send + Sync + 'static {
+    const KIND: &'static str;
+    /// The API object that it is made from.
+    type Source;
+    type Key: Key;
+
+    fn convert(source: &Self::Source) -> Result<Self, Invalid>;
+    fn table(snapshot: &Snapshot) -> &Table<Self::Key, Self>;
+    fn table_mut(snapshot: &mut Snapshot) -> &mut Table<Self::Key, Self>;
+}
+
+macro_rules! stored {
+    ($($kind:literal: $source:ty => $model:ty, $key:ty, $($table:ident).+;)*) => {$(
+        impl $crate::Stored for $model {
+            const KIND: &'static str = $kind;
+            type Source = $source;
+            type Key = $key;
+
+            fn convert(source: &$source) -> Result<Self, $crate::Invalid> {
+                Self::try_from(source)
+            }
+
+            fn table(snapshot: &$crate::Snapshot) -> &$crate::Table<$key, Self> {
+                &snapshot.$($table).+
+            }
+
+            fn table_mut(snapshot: &mut $crate::Snapshot) -> &mut $crate::Table<$key, Self> {
+                &mut snapshot.$($table).+
+            }
+        }
+    )*};
+}
+
+stored! {
+    "Pod": core::v1::Pod => Pod, ObjectKey, pods;
+    "Node": core::v1::Node => Node, String, nodes;
+    "DaemonSet": apps::v1::DaemonSet => DaemonSet, ObjectKey, daemon_sets;
+    "Namespace": core::v1::Namespace => Namespace, String, namespaces;
+    "PriorityClass": scheduling::v1::PriorityClass => PriorityClass, String, priority_classes;
+    "RuntimeClass": node::v1::RuntimeClass => RuntimeClass, String, runtime_classes;
+    "PodDisruptionBudget": policy::v1::PodDisruptionBudget => PodBudget, ObjectKey, pod_budgets;
+    "PersistentVolumeClaim": core::v1::PersistentVolumeClaim => VolumeClaim, ObjectKey, volume_claims;
+    "PersistentVolume": core::v1::PersistentVolume => Volume, String, volumes;
+    "StorageClass": storage::v1::StorageClass => StorageClass, String, storage_classes;
+    "CSINode": storage::v1::CSINode => AttachLimits, String, attach_limits;
+    "VolumeAttachment": storage::v1::VolumeAttachment => VolumeAttachment, String, volume_attachments;
+    "NodePool": api::NodePool => NodePool, String, node_pools;
+    "NodeClaim": api::NodeClaim => NodeClaim, String, node_claims;
+    "EC2NodeClass": api::EC2NodeClass => NodeClass, String, node_classes;
+    "NodeOverlay": api::NodeOverlay => NodeOverlay, String, node_overlays;
+    "PodTemplate": core::v1::PodTemplate => PodTemplate, ObjectKey, pod_templates;
+    "ProvisioningRequest": api::ProvisioningRequest => ProvisioningRequest, ObjectKey, provisioning_requests;
+    "CapacityBuffer": api::CapacityBuffer => CapacityBuffer, ObjectKey, capacity_buffers;
+    "DeviceClass": resource::v1::DeviceClass => device::DeviceClass, String, devices.classes;
+    "ResourceSlice": resource::v1::ResourceSlice => device::ResourceSlice, String, devices.slices;
+    "ResourceClaim": resource::v1::ResourceClaim => device::ResourceClaim, ObjectKey, devices.claims;
+    "ResourceClaimTemplate": resource::v1::ResourceClaimTemplate => device::ResourceClaimTemplate, ObjectKey, devices.claim_templates;
+    "DeviceTaintRule": device::AnyDeviceTaintRule => device::DeviceTaintRule, String, devices.taint_rules;
+    "DeviceProfile": api::DeviceProfile => device::DeviceProfile, String, devices.profiles;
+}
