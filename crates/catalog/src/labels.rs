@@ -1,0 +1,133 @@
+//! The labels of an instance type, under Karpenter's names.
+
+use tenon_api::keys;
+use tenon_model::Labels;
+
+use crate::InstanceFacts;
+
+pub const ACCELERATOR_COUNT: &str = "karpenter.k8s.aws/instance-accelerator-count";
+pub const ACCELERATOR_MANUFACTURER: &str = "karpenter.k8s.aws/instance-accelerator-manufacturer";
+pub const ACCELERATOR_NAME: &str = "karpenter.k8s.aws/instance-accelerator-name";
+pub const CATEGORY: &str = "karpenter.k8s.aws/instance-category";
+pub const CLOCK_SPEED: &str = "karpenter.k8s.aws/instance-cpu-sustained-clock-speed-mhz";
+pub const CPU: &str = "karpenter.k8s.aws/instance-cpu";
+pub const CPU_MANUFACTURER: &str = "karpenter.k8s.aws/instance-cpu-manufacturer";
+pub const EBS_BANDWIDTH: &str = "karpenter.k8s.aws/instance-ebs-bandwidth";
+pub const ENCRYPTION_IN_TRANSIT: &str = "karpenter.k8s.aws/instance-encryption-in-transit-supported";
+pub const FAMILY: &str = "karpenter.k8s.aws/instance-family";
+pub const FLEX: &str = "karpenter.k8s.aws/instance-capability-flex";
+pub const GENERATION: &str = "karpenter.k8s.aws/instance-generation";
+pub const GPU_COUNT: &str = "karpenter.k8s.aws/instance-gpu-count";
+pub const GPU_MANUFACTURER: &str = "karpenter.k8s.aws/instance-gpu-manufacturer";
+pub const GPU_MEMORY: &str = "karpenter.k8s.aws/instance-gpu-memory";
+pub const GPU_NAME: &str = "karpenter.k8s.aws/instance-gpu-name";
+pub const HYPERVISOR: &str = "karpenter.k8s.aws/instance-hypervisor";
+pub const LOCAL_NVME: &str = "karpenter.k8s.aws/instance-local-nvme";
+pub const MEMORY: &str = "karpenter.k8s.aws/instance-memory";
+pub const NETWORK_BANDWIDTH: &str = "karpenter.k8s.aws/instance-network-bandwidth";
+pub const NITRO_SANDBOX: &str = "karpenter.k8s.aws/nitro-sandbox";
+pub const SIZE: &str = "karpenter.k8s.aws/instance-size";
+/// NVIDIA's DRA driver and device plugin select nodes by this.
+pub const NVIDIA_GPU_PRESENT: &str = "nvidia.com/gpu.present";
+
+// Set by the offering or the launch, not by the type.
+pub const PLACEMENT_GROUP_ID: &str = "karpenter.k8s.aws/placement-group-id";
+pub const PLACEMENT_GROUP_PARTITION: &str = "karpenter.k8s.aws/placement-group-partition";
+pub const RESERVATION_ID: &str = "karpenter.k8s.aws/capacity-reservation-id";
+pub const RESERVATION_INTERRUPTIBLE: &str = "karpenter.k8s.aws/capacity-reservation-interruptible";
+pub const RESERVATION_TYPE: &str = "karpenter.k8s.aws/capacity-reservation-type";
+pub const TENANCY: &str = "karpenter.k8s.aws/instance-tenancy";
+pub const ZONE_ID: &str = "topology.k8s.aws/zone-id";
+
+/// Whether the type and offering decide a label, so that where they do not set it, the node will not have it.
+pub fn is_decided_by_offering(key: &str) -> bool {
+    let own = ["karpenter.k8s.aws/instance-", "karpenter.k8s.aws/capacity-reservation-"];
+    let standard = [keys::INSTANCE_TYPE, keys::ARCH, keys::OS, keys::WINDOWS_BUILD, keys::REGION, keys::ZONE];
+    (key != TENANCY && own.iter().any(|prefix| key.starts_with(prefix)))
+        || standard.contains(&key)
+        || [keys::CAPACITY_TYPE, ZONE_ID, NITRO_SANDBOX, PLACEMENT_GROUP_ID].contains(&key)
+}
+
+/// The labels that follow from the hardware alone.
+pub fn of_type(facts: &InstanceFacts) -> Labels {
+    let mut labels = vec![
+        (keys::INSTANCE_TYPE, facts.name.clone()),
+        (keys::ARCH, facts.arch.as_str().to_owned()),
+        (keys::OS, "linux".to_owned()),
+        (FAMILY, facts.family().to_owned()),
+        (SIZE, facts.size().to_owned()),
+        (CATEGORY, category(&facts.name).to_owned()),
+        (CPU, facts.vcpus.to_string()),
+        (CPU_MANUFACTURER, kebab(&facts.cpu_manufacturer)),
+        (MEMORY, facts.memory_mib.to_string()),
+        (HYPERVISOR, facts.hypervisor.clone()),
+        (ENCRYPTION_IN_TRANSIT, facts.network.encryption_in_transit.to_string()),
+        (FLEX, facts.family().contains("-flex").to_string()),
+        (NITRO_SANDBOX, facts.enclaves.to_string()),
+    ];
+    labels.extend(generation(facts.family()).map(|generation| (GENERATION, generation.to_owned())));
+    let figures = [
+        (CLOCK_SPEED, facts.clock_mhz),
+        (LOCAL_NVME, facts.local_nvme.then_some(facts.local_storage_gb)),
+        (NETWORK_BANDWIDTH, facts.network.bandwidth_mbps),
+        (EBS_BANDWIDTH, facts.ebs_mbps),
+    ];
+    labels.extend(figures.into_iter().filter_map(|(key, figure)| Some((key, figure?.to_string()))));
+    if let Some(gpus) = &facts.gpus {
+        // Pools keep fractions out with `Gt 0`, as EC2 counts whole GPUs.
+        let whole = if gpus.fraction.is_some() { 0 } else { gpus.count };
+        labels.extend([
+            (GPU_NAME, kebab(&gpus.name)),
+            (GPU_MANUFACTURER, kebab(&gpus.manufacturer)),
+            (GPU_COUNT, whole.to_string()),
+            (GPU_MEMORY, gpus.memory_mib.to_string()),
+        ]);
+    }
+    if facts.nvidia_gpus().is_some() {
+        labels.push((NVIDIA_GPU_PRESENT, "true".to_owned()));
+    }
+    if let Some(accelerators) = &facts.accelerators {
+        labels.extend([
+            (ACCELERATOR_NAME, kebab(&accelerators.name)),
+            (ACCELERATOR_MANUFACTURER, kebab(&accelerators.manufacturer)),
+            (ACCELERATOR_COUNT, accelerators.count.to_string()),
+        ]);
+    }
+    labels.into_iter().map(|(key, value)| (key.to_owned(), value)).collect()
+}
+
+/// A name as it is spelled in label values: `RTX PRO 4500` becomes `rtx-pro-4500`.
+pub fn kebab(name: &str) -> String {
+    name.to_ascii_lowercase().replace(' ', "-")
+}
+
+/// The leading letters of a type or family: `gr` for `gr6`.
+pub(crate) fn category(name: &str) -> &str {
+    name.split(|c: char| !c.is_ascii_alphabetic()).next().unwrap_or(name)
+}
+
+/// The first digits of a family, past the memory size in names such as `u-6tb1`.
+fn generation(family: &str) -> Option<&str> {
+    let rest = family.strip_prefix(category(family))?;
+    let rest = rest.strip_prefix('-').and_then(|sized| sized.split_once("tb")).map_or(rest, |(_, rest)| rest);
+    rest.split(|c: char| !c.is_ascii_digit()).next().filter(|digits| !digits.is_empty())
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_family_splits_into_category_and_generation() {
+        for (family, expected) in [
+            ("gr6", ("gr", Some("6"))),
+            ("inf2", ("inf", Some("2"))),
+            ("p6-b200", ("p", Some("6"))),
+            ("u-6tb1", ("u", Some("1"))),
+            ("u7i-12tb", ("u", Some("7"))),
+            ("odd", ("odd", None)),
+        ] {
+            assert_eq!((category(family), generation(family)), expected, "{family}");
+        }
+    }
+}
