@@ -1,0 +1,139 @@
+//! Generated inputs. Each is the same on every run.
+
+use std::{collections::BTreeMap, fmt::Write};
+
+use rand::{RngExt, SeedableRng, rngs::StdRng, seq::IndexedRandom};
+use tenon_catalog::{Catalog, InstanceFacts};
+use tenon_model::{Price, Snapshot};
+
+const CLASS_AND_POOL: &str = "
+apiVersion: karpenter.k8s.aws/v1
+kind: EC2NodeClass
+metadata: {name: default}
+spec:
+  role: node
+  amiSelectorTerms: [{alias: al2023@latest}]
+  subnetSelectorTerms: [{id: subnet-1}]
+  securityGroupSelectorTerms: [{id: sg-1}]
+---
+apiVersion: karpenter.sh/v1
+kind: NodePool
+metadata: {name: main}
+spec:
+  disruption: {consolidateAfter: 0s, budgets: [{nodes: '100%'}]}
+  template:
+    spec:
+      nodeClassRef: {group: karpenter.k8s.aws, kind: EC2NodeClass, name: default}
+      requirements: [{key: karpenter.sh/capacity-type, operator: In, values: [on-demand]}]
+";
+
+fn load(objects: &str) -> Snapshot {
+    tenon_manifest::from_str(&format!("{CLASS_AND_POOL}{objects}")).expect("a generated manifest is valid").snapshot
+}
+
+fn pod(text: &mut String, name: &str, label: &str, millicores: u32, mebibytes: u32, spec: &str) {
+    let resources = format!("{{requests: {{cpu: {millicores}m, memory: {mebibytes}Mi}}}}");
+    let spec = format!("{{containers: [{{name: main, image: app, resources: {resources}}}], {spec}}}");
+    let _ = writeln!(
+        text,
+        "---\n{{apiVersion: v1, kind: Pod, metadata: {{name: {name}, labels: {{{label}}}}}, spec: {spec}}}"
+    );
+}
+
+/// 400 made-up types. Type n has n CPUs, 2n GiB and room for 10n pods, at a price in proportion.
+pub(crate) fn made_up_catalog() -> Catalog {
+    let facts = |n: u32| {
+        let mut facts =
+            InstanceFacts { name: format!("made{n}.large"), vcpus: n, memory_mib: 2048 * n, ..Default::default() };
+        (facts.network.cards, facts.network.interfaces_per_card, facts.network.ipv4_per_interface) = (1, 1, 10 * n - 1);
+        facts
+    };
+    let prices: BTreeMap<_, _> =
+        (1..=400).map(|n| (facts(n).name, Price::from_micros(40_000 * u64::from(n)))).collect();
+    Catalog::of((1..=400).map(facts), prices)
+}
+
+/// The mix of Karpenter's own benchmark: a fifth each without rules, with a zone spread, a hostname spread, zonal
+/// affinity, and hostname anti-affinity.
+pub(crate) fn mixed_rules(pods: usize) -> Snapshot {
+    let mut random = StdRng::seed_from_u64(1);
+    let mut text = String::new();
+    for index in 0..pods {
+        let (own, other) = (random.random_range(0..7), random.random_range(0..7));
+        let spread = |key: &str| {
+            let rule = format!("topologyKey: {key}, labelSelector: {{matchLabels: {{group: g{other}}}}}");
+            format!("topologySpreadConstraints: [{{maxSkew: 1, whenUnsatisfiable: DoNotSchedule, {rule}}}]")
+        };
+        let affinity = |kind: &str, key: &str, label: &str| {
+            let term = format!("{{topologyKey: {key}, labelSelector: {{matchLabels: {{{label}}}}}}}");
+            format!("affinity: {{{kind}: {{requiredDuringSchedulingIgnoredDuringExecution: [{term}]}}}}")
+        };
+        let (group, party) = (format!("group: g{own}"), format!("party: p{own}"));
+        let (label, spec) = match index % 5 {
+            0 => (&*group, String::new()),
+            1 => (&*group, spread("topology.kubernetes.io/zone")),
+            2 => (&*group, spread("kubernetes.io/hostname")),
+            3 => (&*party, affinity("podAffinity", "topology.kubernetes.io/zone", &party)),
+            _ => ("app: lone", affinity("podAntiAffinity", "kubernetes.io/hostname", "app: lone")),
+        };
+        let millicores = [100, 250, 500, 1000, 1500].choose(&mut random).copied().unwrap_or_default();
+        let mebibytes = [100, 256, 512, 1024, 2048, 4096].choose(&mut random).copied().unwrap_or_default();
+        pod(&mut text, &format!("pod-{index}"), label, millicores, mebibytes, &spec);
+    }
+    load(&text)
+}
+
+/// Pods of which no two have the same size, and mostly full nodes that have room for about half of them.
+pub(crate) fn all_different(pods: u32, nodes: u32) -> Snapshot {
+    let mut random = StdRng::seed_from_u64(2);
+    let mut text = String::new();
+    for node in 0..nodes {
+        let status = "{allocatable: {cpu: 16, memory: 64Gi, pods: 110}}";
+        let _ =
+            writeln!(text, "---\n{{apiVersion: v1, kind: Node, metadata: {{name: node-{node}}}, status: {status}}}");
+        let (millicores, mebibytes) = (random.random_range(13_000..16_000), random.random_range(50_000..65_000));
+        pod(&mut text, &format!("old-{node}"), "", millicores, mebibytes, &format!("nodeName: node-{node}"));
+    }
+    for index in 0..pods {
+        pod(&mut text, &format!("new-{index}"), "", random.random_range(100..4000), 128 + index, "");
+    }
+    load(&text)
+}
+
+/// Nodes of 30 pods each, drawn from as many Deployments as there are nodes. Each is the cheapest type that holds its pods.
+pub(crate) fn running(nodes: usize, catalog: &Catalog) -> Snapshot {
+    let mut random = StdRng::seed_from_u64(3);
+    let sizes: Vec<(u32, u32)> =
+        (0..nodes).map(|_| (random.random_range(100..900), random.random_range(200..3400))).collect();
+    let class = &load("").node_classes["default"].object;
+    let types = catalog.instance_types(class);
+    let mut by_price: Vec<_> = types.iter().filter(|known| known.facts.arch.as_str() == "amd64").collect();
+    by_price.retain(|known| !known.offerings.is_empty() && !known.facts.is_accelerated());
+    by_price.sort_by_key(|known| known.offerings[0].price);
+
+    let mut text = String::new();
+    for node in 0..nodes {
+        let (mut millicores, mut mebibytes) = (0, 0);
+        for index in 0..30 {
+            let app = random.random_range(0..nodes);
+            (millicores, mebibytes) = (millicores + sizes[app].0, mebibytes + sizes[app].1);
+            let spec = format!("nodeName: node-{node}, nodeSelector: {{kubernetes.io/arch: amd64}}");
+            pod(&mut text, &format!("pod-{node}-{index}"), &format!("app: a{app}"), sizes[app].0, sizes[app].1, &spec);
+        }
+        let holds = |known: &&&tenon_catalog::InstanceType| {
+            let room = |name| known.allocatable.get(name);
+            room("cpu") >= millicores.into() && room("memory") >> 20 >= mebibytes.into() && room("pods") >= 30
+        };
+        let known = by_price.iter().find(holds).expect("some type holds 30 small pods");
+        let mut labels = known.labels.clone();
+        let own = [("karpenter.sh/nodepool", "main"), ("topology.kubernetes.io/zone", "us-east-1a")];
+        labels.extend(own.map(|(key, value)| (key.to_owned(), value.to_owned())));
+        let object = serde_json::json!({
+            "apiVersion": "v1", "kind": "Node",
+            "metadata": {"name": format!("node-{node}"), "labels": labels},
+            "status": {"allocatable": known.allocatable.to_api()},
+        });
+        let _ = writeln!(text, "---\n{object}");
+    }
+    load(&text)
+}

@@ -1,0 +1,140 @@
+//! Times the planner on generated clusters, and measures where consolidation comes to rest.
+//!
+//! `hack/bench` runs it. Each row runs in a process of its own, so that its peak memory is its own.
+
+#![allow(clippy::expect_used)]
+
+mod clusters;
+mod fleets;
+
+use std::{
+    process::Command,
+    sync::Arc,
+    time::{Duration, Instant},
+};
+
+use jiff::Timestamp;
+use tenon_catalog::Catalog;
+use tenon_model::Snapshot;
+use tenon_planner::{
+    Options,
+    disruption::{self, Settings},
+};
+
+const RUNS: usize = 5;
+const WORKLOADS: [&str; 6] = ["two-pods", "inference", "llm-serving", "training", "services", "platform"];
+
+type Row = (&'static str, fn());
+
+const ROWS: [Row; 7] = [
+    ("mix-10000", || time_plan(&clusters::mixed_rules(10_000), &clusters::made_up_catalog())),
+    ("mix-20000", || time_plan(&clusters::mixed_rules(20_000), &clusters::made_up_catalog())),
+    ("different-10000-on-5000", || time_plan(&clusters::all_different(10_000, 5_000), &Catalog::builtin())),
+    ("search-1000", || time_search(&clusters::running(1_000, &Catalog::builtin()), &settings())),
+    ("search-5000", || time_search(&clusters::running(5_000, &Catalog::builtin()), &settings())),
+    ("search-at-rest", time_search_at_rest),
+    ("rest", consolidate_workloads),
+];
+
+fn main() -> std::io::Result<()> {
+    // `cargo test` runs a benchmark without this flag, only to see that it starts.
+    let arguments: Vec<String> = std::env::args().skip(1).collect();
+    if let Some((name, row)) = ROWS.iter().find(|(name, _)| arguments.iter().any(|argument| argument == name)) {
+        print!("{name}: ");
+        row();
+    } else if arguments.iter().any(|argument| argument == "--bench") {
+        for (name, _) in ROWS {
+            assert!(Command::new(std::env::current_exe()?).arg(name).status()?.success(), "{name} failed");
+        }
+    }
+    Ok(())
+}
+
+/// The median time of some runs, and the last one's result.
+fn median<T>(mut run: impl FnMut() -> T) -> (Duration, T) {
+    let mut times = Vec::new();
+    loop {
+        let start = Instant::now();
+        let result = run();
+        times.push(start.elapsed());
+        if times.len() == RUNS {
+            times.sort();
+            return (times[RUNS / 2], result);
+        }
+    }
+}
+
+/// Of the whole process, the generated input included. Only Linux tells.
+fn peak_memory() -> String {
+    let status = std::fs::read_to_string("/proc/self/status").unwrap_or_default();
+    let kibibytes =
+        status.lines().find_map(|line| line.strip_prefix("VmHWM:")?.trim().strip_suffix(" kB")?.parse::<u64>().ok());
+    kibibytes.map_or("unknown memory".to_owned(), |peak| format!("{} MiB", peak / 1024))
+}
+
+fn time_plan(snapshot: &Snapshot, catalog: &Catalog) {
+    let (time, plan) = median(|| tenon_planner::plan(snapshot, catalog, &Options::default()));
+    let on_existing: usize = plan.existing.iter().map(|placement| placement.pods.len()).sum();
+    let (nodes, price, unplaced) = (plan.nodes.len(), plan.price(), plan.unplaced.len());
+    println!(
+        "{time:.0?}, {}; {nodes} new nodes at {price}, {on_existing} pods on existing ones, {unplaced} unplaced",
+        peak_memory()
+    );
+}
+
+fn settings() -> Settings {
+    Settings { is_rehearsal: true, ..Settings::at(Timestamp::UNIX_EPOCH) }
+}
+
+/// No budget cuts the search short.
+fn time_search(snapshot: &Snapshot, settings: &Settings) {
+    let catalog = Catalog::builtin();
+    let (time, decision) = median(|| disruption::decide(snapshot, &catalog, &Options::default(), settings));
+    println!("{time:.2?}, {}; {} moves among {} nodes", peak_memory(), decision.moves.len(), snapshot.nodes.len());
+}
+
+/// Only a cluster at rest goes through every size of set. A high least saving makes rest come soon.
+fn time_search_at_rest() {
+    let (catalog, choosy) = (Catalog::builtin(), Settings { least_saving: 0.45, ..settings() });
+    let rest = disruption::rehearse(&clusters::running(1_000, &catalog), &catalog, &Options::default(), &choosy);
+    time_search(&rest.snapshot, &choosy);
+}
+
+fn consolidate_workloads() {
+    println!("price at the start, at rest and of a fresh plan; evictions per pod");
+    let catalog = Catalog::builtin();
+    for name in WORKLOADS.iter().flat_map(|name| [name.to_string(), format!("{name}-dra")]) {
+        let path = format!("{}/../../tests/workloads/{name}.yaml", env!("CARGO_MANIFEST_DIR"));
+        let Ok(text) = std::fs::read_to_string(path) else { continue };
+        let mut start = tenon_manifest::from_str(&text).expect("a workload is valid").snapshot;
+        fleets::fill_biggest_first(&mut start, &catalog);
+        for budget in ["100%", "10%"] {
+            for pool in start.node_pools.values_mut() {
+                Arc::make_mut(pool).object.spec.disruption.budgets[0].nodes = budget.to_owned();
+            }
+            print!("  {name:16} budget {budget:4}");
+            let mut halved = come_to_rest(&start, &catalog);
+            let mut keep = false;
+            halved.pods.retain(|_, _| {
+                keep = !keep;
+                keep
+            });
+            print!("   halved");
+            come_to_rest(&halved, &catalog);
+            println!();
+        }
+    }
+}
+
+fn come_to_rest(snapshot: &Snapshot, catalog: &Catalog) -> Snapshot {
+    let mut empty = Snapshot { nodes: Default::default(), node_claims: Default::default(), ..snapshot.clone() };
+    empty.pods.values_mut().for_each(|pod| Arc::make_mut(pod).node_name = None);
+    let fresh = tenon_planner::plan(&empty, catalog, &Options::default()).price().dollars();
+    let rest = disruption::rehearse(snapshot, catalog, &Options::default(), &settings());
+    assert_eq!(rest.snapshot.pods.len(), snapshot.pods.len(), "a pod was lost");
+    let evictions =
+        rest.moves.iter().map(|(made, _)| made.pods.len()).sum::<usize>() as f64 / snapshot.pods.len() as f64;
+    let (before, after) = (rest.price_before.dollars(), rest.price_after.dollars());
+    print!(" {before:7.2} {after:7.2} {fresh:7.2} ({:+5.1}%) {evictions:4.2}", (after / fresh - 1.0) * 100.0);
+    rest.snapshot
+}

@@ -1,0 +1,348 @@
+//! Finds, for a pod that got no node, the pool that came nearest and what stopped it.
+//!
+//! Each pool's offers go through the pod's demands one by one. A demand that leaves none is noted and skipped, so that
+//! the pool whose failures weigh least can be told from one that fails in every way.
+
+use itertools::Itertools;
+use tenon_api::keys;
+use tenon_model::{NodeSelector, Requirement, Resources, Test};
+
+use crate::{
+    Blocker, Refusal,
+    scene::{Group, NAME_FIELD, Offer, Rule, RuleKind, Scene, SiteSet},
+    solve::{Solver, Verdict},
+};
+
+/// How far each kind of failure leaves a pool from running the pod.
+mod distance {
+    /// Nothing is wrong with the pool but its present state.
+    pub(super) const FOR_NOW: u32 = 1;
+    pub(super) const ONE_EDIT: u32 = 2;
+    pub(super) const TOO_SMALL: u32 = 3;
+    pub(super) const OTHER_LABELS: u32 = 4;
+    pub(super) const BROKEN: u32 = 7;
+    pub(super) const OTHER_HARDWARE: u32 = 8;
+}
+
+pub(crate) fn refusal(scene: &Scene<'_>, solver: &Solver<'_, '_>, group: usize) -> Refusal {
+    if let Some((site, refusal)) = solver.errors.get(&group) {
+        let place = format!("node {}", scene.sites.host(*site).name());
+        return Blocker::Devices { place, refusal: refusal.clone() }.into();
+    }
+    let market = &scene.sites.market;
+    let working = market.pools.iter().map(|pool| {
+        let offers = scene.frames.by_pool[pool.index].clone();
+        let sieve = Sieve { scene, solver, id: group, group: &scene.groups[group], offers, distance: 0, first: None };
+        let (distance, blocker) = sieve.run(pool.index);
+        (distance, pool.spec.name.as_str(), blocker)
+    });
+    let broken =
+        market.broken.iter().map(|(name, cause)| (distance::BROKEN, *name, Blocker::PoolUnusable(cause.clone())));
+    match working.chain(broken).min_by_key(|(distance, _, blocker)| (*distance, std::cmp::Reverse(nearness(blocker)))) {
+        Some((_, pool, blocker)) => Refusal { pool: Some(pool.to_owned()), blocker },
+        None if scene.options.launch => Blocker::NoPool.into(),
+        None => Blocker::NoRoom.into(),
+    }
+}
+
+/// Between equal failures, the pool with the most to offer is nearer.
+fn nearness(blocker: &Blocker) -> (u8, i128) {
+    match blocker {
+        Blocker::TooLarge { most, wanted, .. } => (0, i128::from(*most) * 1000 / i128::from(*wanted).max(1)),
+        Blocker::Devices { refusal, .. } => refusal.nearness(),
+        _ => (0, 0),
+    }
+}
+
+struct Sieve<'s, 'a> {
+    scene: &'s Scene<'a>,
+    solver: &'s Solver<'s, 'a>,
+    id: usize,
+    group: &'s Group<'a>,
+    /// Never empty.
+    offers: SiteSet,
+    distance: u32,
+    first: Option<Blocker>,
+}
+
+impl<'s, 'a> Sieve<'s, 'a> {
+    fn run(mut self, pool: usize) -> (u32, Blocker) {
+        self.sift_labels();
+        self.sift_taints_and_ports(pool);
+        self.sift_devices();
+        self.sift_sizes();
+        let (scene, group) = (self.scene, self.group);
+        self.remove(&scene.unwanted_fractions(group), distance::ONE_EDIT, |best| Blocker::OnlyFractions {
+            example: best.instance_type().name.clone(),
+        });
+        self.remove(&scene.rationed(group), distance::ONE_EDIT, |_| {
+            Blocker::OnePerContainer(group.shape.multiples.join(", "))
+        });
+        group.rules.iter().filter(|rule| rule.bit == 0).for_each(|rule| self.sift_rule(rule));
+        self.sift_guards();
+        self.sift_supply(pool);
+        (self.distance, self.first.unwrap_or(Blocker::NoRoom))
+    }
+
+    fn best(&self) -> &'s Offer<'a> {
+        &self.scene.offers()[self.offers.minimum().unwrap_or(0)]
+    }
+
+    fn fail(&mut self, distance: u32, blocker: Blocker) {
+        self.distance += distance;
+        self.first.get_or_insert(blocker);
+    }
+
+    fn keep(&mut self, passing: &SiteSet, distance: u32, blocker: impl FnOnce(&Self) -> Blocker) {
+        if self.offers.is_disjoint(passing) {
+            self.fail(distance, blocker(self));
+        } else {
+            self.offers.intersect_with(passing);
+        }
+    }
+
+    fn remove(&mut self, failing: &SiteSet, distance: u32, blocker: impl FnOnce(&Offer<'_>) -> Blocker) {
+        let passing = self.scene.sites.those(self.offers.difference(failing));
+        self.keep(&passing, distance, |sieve| blocker(sieve.best()));
+    }
+
+    fn sift_labels(&mut self) {
+        let shape = &self.group.shape;
+        shape.node_selector.iter().for_each(|wanted| self.sift_requirement("the pod", wanted));
+        let own = shape.node_affinity.iter().map(|selector| ("the pod", selector));
+        for (asker, selector) in
+            own.chain(self.group.needs.selectors.iter().map(|(asker, selector)| (*asker, selector)))
+        {
+            match &selector.terms[..] {
+                [term] if !term.is_empty() => {
+                    term.labels.iter().chain(term.name.iter()).for_each(|wanted| self.sift_requirement(asker, wanted))
+                }
+                _ => self.sift_selector(asker, selector),
+            }
+        }
+    }
+
+    fn sift_requirement(&mut self, asker: &str, wanted: &Requirement) {
+        self.keep(&self.scene.sites.matching(wanted), distance::OTHER_LABELS, |sieve| {
+            let offered = match wanted.key.as_str() {
+                NAME_FIELD | keys::HOSTNAME => {
+                    "which no new node can have, and no existing one has together with room".to_owned()
+                }
+                key => format!("and its nodes would have {}", sieve.values_of(key)),
+            };
+            Blocker::Labels { asker: asker.to_owned(), wanted: wanted.to_string(), offered }
+        });
+    }
+
+    fn sift_selector(&mut self, asker: &str, selector: &NodeSelector) {
+        self.keep(&self.scene.sites.selected_by(selector), distance::OTHER_LABELS, |_| Blocker::Labels {
+            asker: asker.to_owned(),
+            wanted: selector.to_string(),
+            offered: "and none of its nodes would match".to_owned(),
+        });
+    }
+
+    /// The values that the remaining offers have for a label, in words.
+    fn values_of(&self, key: &str) -> String {
+        const SHOWN: usize = 6;
+        let column = self.scene.sites.column(key);
+        match column.values_of(self.offers.ones()) {
+            values if values.is_empty() => "no such label".to_owned(),
+            values if values.len() <= SHOWN => values.join(" or "),
+            values => format!("{} or one of {} more", values[..SHOWN].join(", "), values.len() - SHOWN),
+        }
+    }
+
+    fn sift_taints_and_ports(&mut self, pool: usize) {
+        let (scene, shape) = (self.scene, &self.group.shape);
+        if let Some(taint) = scene.sites.market.pools[pool].spec.taints.iter().find(|t| t.repels(&shape.tolerations)) {
+            self.fail(distance::ONE_EDIT, Blocker::Taint(taint.clone()));
+        }
+        for (daemon, port) in scene.snapshot.daemon_sets.values().cartesian_product(&shape.host_ports) {
+            if daemon.shape.host_ports.iter().any(|held| held.clashes_with(port)) {
+                self.remove(&scene.sites.open_to(&daemon.shape), distance::ONE_EDIT, |_| Blocker::HostPort {
+                    port: port.clone(),
+                    daemon_set: daemon.key.clone(),
+                });
+            }
+        }
+    }
+
+    /// Extended resources first: a pool without the hardware has nothing to say about CPU or memory.
+    fn sift_sizes(&mut self) {
+        let (scene, frames) = (self.scene, &self.scene.frames);
+        let before = self.offers.clone();
+        let wanted =
+            scene.dimensions.names().iter().zip(&self.group.size).enumerate().filter(|(_, (_, size))| **size > 0);
+        for (dimension, (resource, &wanted)) in wanted.sorted_by_key(|(_, (name, _))| !name.contains('/')) {
+            let mut passing = self.offers.clone();
+            frames.keep_with(&mut passing, dimension, wanted);
+            if !passing.is_clear() {
+                self.offers = passing;
+                continue;
+            }
+            if let Some(cause) = self.absence(|offer| offer.build.setup.why_absent(resource)) {
+                self.fail(distance::ONE_EDIT, Blocker::DriverAbsent(cause));
+                continue;
+            }
+            let room = |offer: usize| frames.of(offer).room[dimension];
+            let largest = self.offers.ones().min_by_key(|&offer| std::cmp::Reverse(room(offer))).unwrap_or(0);
+            let blocker = Blocker::TooLarge {
+                resource: resource.clone(),
+                wanted,
+                most: room(largest),
+                instance_type: scene.offers()[largest].instance_type().name.clone(),
+                besides: before.ones().any(|offer| room(offer) >= wanted),
+            };
+            self.fail(if room(largest) > 0 { distance::TOO_SMALL } else { distance::OTHER_HARDWARE }, blocker);
+        }
+    }
+
+    fn sift_devices(&mut self) {
+        let (scene, loadout) = (self.scene, self.group.loadout());
+        let mut passing = self.offers.clone();
+        scene.frames.keep_holding(&mut passing, &loadout, &scene.kits);
+        let kits = loadout.keys().copied().collect_vec();
+        let mut refusals = Vec::new();
+        if self.scene.launchable(self.id).roams {
+            for (outfit, offers) in &scene.frames.outfits {
+                if let Err(refusal) = scene.kits.take_shared(*outfit, &kits, &mut self.solver.state.shared.clone()) {
+                    refusals.extend(passing.intersection(offers).next().map(|offer| (refusal, offer)));
+                    passing.difference_with(offers);
+                }
+            }
+        }
+        if !passing.is_clear() {
+            self.offers = passing;
+            return;
+        }
+
+        let claims = kits.iter().flat_map(|&kit| scene.kits.claims(kit)).collect_vec();
+        let absence = self.absence(|offer| {
+            let setup = &offer.build.setup;
+            let of_resource = || self.group.requests.iter().find_map(|(name, _)| setup.why_absent(name));
+            setup.why_no_devices(&scene.kits.allocator, &claims).or_else(of_resource)
+        });
+        for (outfit, offers) in &scene.frames.outfits {
+            let offer = self.offers.intersection(offers).next();
+            refusals.extend(offer.and_then(|offer| Some((scene.kits.refusal(*outfit, &loadout)?, offer))));
+        }
+        let nearest =
+            refusals.into_iter().min_by_key(|(refusal, offer)| (std::cmp::Reverse(refusal.nearness()), *offer));
+        let Some((refusal, offer)) = nearest else { return };
+        let lacks_class = matches!(*refusal, tenon_dra::Refusal::NoDeviceOfClass { .. });
+        match absence.filter(|_| lacks_class) {
+            Some(cause) => self.fail(distance::ONE_EDIT, Blocker::DriverAbsent(cause)),
+            None => {
+                let place = scene.offers()[offer].instance_type().name.clone();
+                let distance = if lacks_class { distance::OTHER_HARDWARE } else { distance::TOO_SMALL };
+                self.fail(distance, Blocker::Devices { place, refusal });
+            }
+        }
+    }
+
+    /// The first explanation that the prediction of some remaining offer has.
+    fn absence(&self, explain: impl Fn(&Offer<'_>) -> Option<String>) -> Option<String> {
+        let offers = self.offers.ones().map(|offer| &self.scene.offers()[offer]);
+        offers.dedup_by(|a, b| std::rc::Rc::ptr_eq(&a.build, &b.build)).find_map(explain)
+    }
+
+    fn sift_rule(&mut self, rule: &Rule) {
+        let scene = self.scene;
+        let (key, peers) = (scene.topology.counters[rule.counter].key(), scene.describe(rule.counter));
+        if rule.kind != RuleKind::Apart {
+            self.sift_requirement(
+                "a topology rule of the pod",
+                &Requirement { key: key.to_owned(), test: Test::Exists },
+            );
+        }
+        let mut passing = match self.solver.verdict(self.id, rule) {
+            Verdict::Only(sites) => sites,
+            Verdict::InCompany => rule.daemons.clone().unwrap_or_else(|| scene.sites.none()),
+            Verdict::Anywhere | Verdict::Capped(_) => scene.sites.all(),
+        };
+        rule.daemons
+            .iter()
+            .filter(|_| rule.kind == RuleKind::Apart)
+            .for_each(|daemons| passing.difference_with(daemons));
+        self.keep(&passing, distance::ONE_EDIT, |sieve| {
+            let (counts, offered) = (sieve.counts(rule), sieve.values_of(key));
+            let on_hosts = scene.topology.counters[rule.counter].column.is_none();
+            match (rule.kind, &rule.tie) {
+                (RuleKind::Near, Some(claim)) if on_hosts => Blocker::SharedClaim(claim.clone()),
+                (RuleKind::Near, _) if sieve.solver.state.census(rule.counter).total == 0 && !rule.counts_self => {
+                    Blocker::Affinity(format!("the pod must share a {key} with {peers}, and there are none"))
+                }
+                (RuleKind::Near, _) if on_hosts => Blocker::Affinity(format!(
+                    "the pod must share a node with {peers}, and none of theirs has room for it"
+                )),
+                (RuleKind::Near, _) => Blocker::Affinity(format!(
+                    "the pod must share a {key} with {peers} ({counts}), and its nodes would have {offered}"
+                )),
+                (RuleKind::Apart, _) if on_hosts => Blocker::AntiAffinity(format!(
+                    "the pod must keep away from {peers}, and a DaemonSet puts one on every node"
+                )),
+                (RuleKind::Apart, _) => Blocker::AntiAffinity(format!(
+                    "the pod must keep away from {peers}, and every {key} on offer has one ({counts})"
+                )),
+                (RuleKind::Spread, _) => {
+                    let domains = sieve.solver.spread_domains(sieve.id, rule).len();
+                    let too_few =
+                        (domains < rule.min_domains as usize).then(|| format!(" and minDomains {}", rule.min_domains));
+                    Blocker::Spread(format!(
+                        "{peers} spread over {key} ({counts}) with maxSkew {}{}, and its nodes would have {offered}",
+                        rule.max_skew,
+                        too_few.unwrap_or_default(),
+                    ))
+                }
+            }
+        });
+    }
+
+    /// A rule's counted pods by domain, in words.
+    fn counts(&self, rule: &Rule) -> String {
+        let Some(column) = &self.scene.topology.counters[rule.counter].column else { return String::new() };
+        let pods = &self.solver.state.census(rule.counter).pods;
+        let domains = match rule.kind {
+            RuleKind::Spread => self.solver.spread_domains(self.id, rule),
+            RuleKind::Near | RuleKind::Apart => pods.iter().positions(|&pods| pods > 0).collect(),
+        };
+        let counts =
+            domains.iter().take(8).map(|&domain| format!("{} in {}", pods[domain], column.values[domain])).join(", ");
+        if counts.is_empty() { "none so far".to_owned() } else { counts }
+    }
+
+    fn sift_guards(&mut self) {
+        let scene = self.scene;
+        for (counter, domain) in self.solver.guarded_against(self.id) {
+            let (key, peers) = (scene.topology.counters[counter].key(), scene.describe(counter));
+            self.remove(domain, distance::ONE_EDIT, |_| {
+                Blocker::AntiAffinity(format!("every {key} on offer has a pod whose anti-affinity keeps out {peers}"))
+            });
+        }
+    }
+
+    fn sift_supply(&mut self, pool: usize) {
+        let (scene, left) = (self.scene, &self.solver.state.left);
+        if let Some(cause) = scene.holds_back(&scene.sites.market.pools[pool].spec.name, self.group) {
+            self.fail(distance::FOR_NOW, Blocker::Throttled(cause.to_owned()));
+        }
+        self.keep(&scene.frames.available, distance::FOR_NOW, |sieve| {
+            let (name, offering) = (&sieve.best().instance_type().name, sieve.best().offering());
+            let cause = offering.shortage.as_ref().map(|shortage| format!(": {shortage}")).unwrap_or_default();
+            Blocker::Unavailable(format!("nothing that fits is available, such as {name} in {}{cause}", offering.zone))
+        });
+        if let Some(blocker) = scene.unmet_min_values(pool, &self.offers).filter(|_| !scene.options.relax_min_values) {
+            self.fail(distance::ONE_EDIT, blocker);
+        }
+        let offers = || self.offers.ones().map(|offer| &scene.offers()[offer]);
+        let smallest = offers().min_by_key(|offer| offer.instance_type().capacity.get(Resources::CPU));
+        let is_barred = offers().all(|offer| scene.limits.exceeded(offer, 1, left).is_some());
+        if let Some(blocker) = smallest.filter(|_| is_barred).and_then(|offer| scene.limits.blocker(offer, left)) {
+            self.fail(distance::FOR_NOW, blocker);
+        }
+        if scene.launchable(self.id).is_a_guess {
+            self.fail(distance::FOR_NOW, Blocker::AwaitingProbe);
+        }
+    }
+}

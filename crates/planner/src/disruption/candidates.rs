@@ -1,0 +1,162 @@
+//! The nodes that may be disrupted, and why the others may not.
+
+use std::time::Duration;
+
+use jiff::Timestamp;
+use tenon_api::{
+    keys,
+    nodeclaim::{DISRUPTION_REASON, DRIFTED, INITIALIZED},
+    nodepool::ConsolidationPolicy,
+};
+use tenon_model::{Machine, NodeClaim, NodePool, Pod, Snapshot};
+
+use super::{Decision, Protection, Reason, Settings, Stay, View, why_pod_stays};
+use crate::{Options, wanted::is_leaving};
+
+pub(super) struct Candidate<'a> {
+    pub name: &'a str,
+    pub machine: Machine<'a>,
+    pub pool: &'a NodePool,
+    pub reason: Reason,
+    /// Those that would need another node.
+    pub pods: Vec<&'a Pod>,
+    pub drifted_since: Option<Timestamp>,
+    pub overdue: bool,
+}
+
+/// The name under which a decision speaks of a machine.
+pub(super) fn name_of<'a>(machine: &Machine<'a>) -> &'a str {
+    machine.claim.map_or(machine.name(), |claim| &claim.name)
+}
+
+/// Whether a node has finished starting.
+pub(super) fn is_up(machine: &Machine<'_>, settings: &Settings) -> bool {
+    let initialized =
+        |claim: &NodeClaim| claim.object.condition(INITIALIZED).map_or(settings.is_rehearsal, |c| c.is_true());
+    machine.node.is_some() && machine.claim.is_none_or(initialized)
+}
+
+pub(super) fn drifted_since(machine: &Machine<'_>) -> Option<Timestamp> {
+    machine.claim?.object.condition(DRIFTED).filter(|drifted| drifted.is_true()).map(|drifted| drifted.since())
+}
+
+/// Notes in `decision` why each other node of ours stays.
+pub(super) fn find<'a>(view: View<'a>, decision: &mut Decision) -> Vec<Candidate<'a>> {
+    let View { snapshot, options, settings, fleet, stages, .. } = view;
+    let is_ours = |machine: &&Machine<'_>| match machine.claim {
+        Some(claim) => claim.is_managed(),
+        None => settings.is_rehearsal && machine.label(keys::NODE_POOL).is_some(),
+    };
+    let mut candidates = Vec::new();
+    for machine in fleet.machines.iter().filter(is_ours) {
+        let is_due = stages.due.contains_key(name_of(machine));
+        let exam = Exam { snapshot, settings, machine: *machine, pods: fleet.pods_on(machine), is_due };
+        match exam.pool(options).and_then(|pool| exam.candidate(pool, decision)) {
+            Ok(candidate) => candidates.push(candidate),
+            Err(stay) => drop(decision.stays.insert(name_of(machine).to_owned(), stay)),
+        }
+    }
+    candidates
+}
+
+struct Exam<'a, 'e> {
+    snapshot: &'a Snapshot,
+    settings: &'e Settings,
+    machine: Machine<'a>,
+    pods: &'e [&'a Pod],
+    /// Its replacement is paid for already. It had waited when that was decided, and the move itself may bring it pods.
+    is_due: bool,
+}
+
+impl<'a> Exam<'a, '_> {
+    /// The node's pool, unless something rules out every kind of disruption.
+    fn pool(&self, options: &Options) -> Result<&'a NodePool, Stay> {
+        let Machine { claim, node } = self.machine;
+        let pool = self.machine.label(keys::NODE_POOL).and_then(|name| self.snapshot.node_pools.get(name));
+        let pool = pool.filter(|pool| pool.is_managed() && !pool.is_deleting()).ok_or(Stay::NoPool)?;
+        let annotation = |key| node.and_then(|node| node.annotations.get(key)).map(String::as_str);
+        let names = [self.machine.name(), name_of(&self.machine)];
+        if is_leaving(&self.machine) || claim.is_some_and(|claim| claim.object.is(DISRUPTION_REASON)) {
+            Err(Stay::Leaving)
+        } else if let Some(cause) = names.iter().find_map(|name| self.settings.kept.get(*name)) {
+            Err(Stay::Kept(cause.clone()))
+        } else if !is_up(&self.machine, self.settings) || annotation(keys::HELD).is_some() {
+            Err(Stay::Starting)
+        } else if annotation(keys::DO_NOT_DISRUPT) == Some("true") {
+            Err(Stay::Annotated)
+        } else if names.iter().any(|name| options.off_limits.contains(*name)) {
+            Err(Stay::Kept("it is booked".to_owned()))
+        } else {
+            Ok(pool)
+        }
+    }
+
+    fn candidate(&self, pool: &'a NodePool, decision: &mut Decision) -> Result<Candidate<'a>, Stay> {
+        let pods: Vec<&Pod> = self.pods.iter().copied().filter(|pod| pod.is_reschedulable()).collect();
+        let drifted_since = drifted_since(&self.machine);
+        let name = name_of(&self.machine);
+        let protected: Vec<_> = (self.pods.iter())
+            .filter_map(|&pod| Some((pod, why_pod_stays(self.snapshot, Some(pool), pod, self.settings.now)?)))
+            .collect();
+        let blocked =
+            protected.first().map(|(pod, why)| Stay::Protected { pod: pod.key.clone(), protection: why.clone() });
+
+        let mut overdue = false;
+        let reason = match (drifted_since, blocked) {
+            (Some(since), Some(stay)) => {
+                let grace = self.machine.claim.and_then(|claim| claim.object.spec.termination_grace_period.as_ref());
+                overdue = grace.is_some_and(|grace| self.pending_until(Some(since), grace.get()).is_none());
+                if !overdue {
+                    // New work would only put the end off.
+                    if grace.is_some() || protected.iter().any(|(_, why)| *why == Protection::GpuWork) {
+                        decision.cordon.insert(name.to_owned());
+                    }
+                    return Err(stay);
+                }
+                Reason::Drifted
+            }
+            (Some(_), None) => {
+                self.consolidation(pool, &pods).ok().filter(|&r| r == Reason::Empty).unwrap_or(Reason::Drifted)
+            }
+            (None, blocked) => {
+                let reason = self.consolidation(pool, &pods);
+                blocked.map_or(reason, Err)?
+            }
+        };
+        Ok(Candidate { name, machine: self.machine, pool, reason, pods, drifted_since, overdue })
+    }
+
+    fn consolidation(&self, pool: &NodePool, pods: &[&Pod]) -> Result<Reason, Stay> {
+        if pool.is_static() {
+            return Err(Stay::Static);
+        }
+        let disruption = &pool.object.spec.disruption;
+        let quiet = disruption.consolidate_after.get().ok_or(Stay::NeverConsolidated)?.max(self.settings.settle_time);
+        if !pods.is_empty() && disruption.consolidation_policy == ConsolidationPolicy::WhenEmpty {
+            return Err(Stay::OnlyWhenEmpty);
+        }
+        let adopted = self.machine.claim.and_then(|claim| claim.annotation(keys::ADOPTED)?.parse().ok());
+        let waits = [
+            self.pending_until(self.last_change(), quiet).map(Stay::Unsettled),
+            self.pending_until(adopted, self.settings.adoption_grace).filter(|_| !pods.is_empty()).map(Stay::Adopted),
+        ];
+        match waits.into_iter().flatten().find(|_| !self.settings.is_rehearsal && !self.is_due) {
+            Some(wait) => Err(wait),
+            None if pods.is_empty() => Ok(Reason::Empty),
+            None => Ok(Reason::Underutilized),
+        }
+    }
+
+    /// When the node was initialized, or a pod last came to it or left it.
+    fn last_change(&self) -> Option<Timestamp> {
+        let claim = &self.machine.claim?.object;
+        let recorded = claim.status.as_ref().and_then(|status| status.last_pod_event_time.as_ref()).map(|time| time.0);
+        let bound = self.pods.iter().filter(|pod| !pod.belongs_to_node()).filter_map(|pod| pod.bound_at);
+        bound.chain(recorded).chain(claim.condition(INITIALIZED).map(|initialized| initialized.since())).max()
+    }
+
+    /// The end of a period, if that is still to come.
+    fn pending_until(&self, start: Option<Timestamp>, period: Duration) -> Option<Timestamp> {
+        Some(start?.checked_add(period).unwrap_or(Timestamp::MAX)).filter(|end| self.settings.now < *end)
+    }
+}

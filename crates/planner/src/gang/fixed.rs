@@ -1,0 +1,83 @@
+//! Static pools, which keep a set number of nodes whatever is pending.
+
+use std::sync::Arc;
+
+use tenon_api::{keys, nodeclaim::DISRUPTION_REASON};
+use tenon_model::{
+    HostPort, Machine, NodeClaim, NodePool, ObjectKey, ObjectRef, Pod, PodShape, Requirement, Requirements, Resources,
+    Snapshot, Toleration,
+};
+
+use super::{stage::Stage, stand_ins};
+use crate::Warning;
+
+/// Bounds one plan. The next takes up the rest.
+const MOST_AT_ONCE: usize = 5000;
+
+/// The static pools, each with its size and the machines that count towards it.
+fn pools(snapshot: &Snapshot) -> Vec<(&NodePool, usize, Vec<Machine<'_>>)> {
+    let served = snapshot.node_pools.values().filter(|pool| pool.is_managed() && !pool.is_deleting());
+    let sized = served.filter_map(|pool| {
+        let wanted = usize::try_from(pool.object.spec.replicas?).ok()?;
+        let mut members = snapshot.machines();
+        members.retain(|machine| machine.claim.is_some_and(|claim| claim.pool_name() == Some(&pool.name)));
+        members.retain(|machine| !machine.is_deleting());
+        Some((&**pool, wanted, members))
+    });
+    sized.collect()
+}
+
+/// Launches what the pools lack, as the cheapest nodes for as many empty pods that cannot share one.
+pub(super) fn fill(stage: &mut Stage<'_>) {
+    for (pool, wanted, members) in pools(stage.snapshot) {
+        let lacking = wanted.saturating_sub(members.len());
+        if lacking == 0 || !stage.options.fill_static_pools {
+            continue;
+        }
+        let shape = PodShape {
+            requests: [(Resources::PODS, 1)].into_iter().collect(),
+            node_selector: Requirements(vec![Requirement::equals(keys::NODE_POOL, &pool.name)]),
+            tolerations: vec![Toleration { key: None, value: None, effect: None }],
+            host_ports: vec![HostPort { port: 0, protocol: String::new(), ip: None }],
+            ..PodShape::default()
+        };
+        let template = Pod { shape: Arc::new(shape), ..Pod::default() };
+        let pods = stand_ins(&template, &ObjectKey::new("", &pool.name), "replica", lacking.min(MOST_AT_ONCE));
+        let mut plan = stage.try_out(&pods, |snapshot, options| {
+            options.off_limits.extend(snapshot.machines().iter().map(|machine| machine.name().to_owned()));
+            snapshot.node_pools.retain(|name, _| *name == pool.name);
+            snapshot.node_pools.values_mut().for_each(|pool| Arc::make_mut(pool).object.spec.replicas = None);
+        });
+        plan.nodes.iter_mut().for_each(|node| node.pods.clear());
+        plan.binding_order.clear();
+        // With the other pools left out, the rest would be false alarms.
+        plan.warnings.retain(|warning| warning.object == ObjectRef::cluster("NodePool", &pool.name));
+        if let Some(unplaced) = std::mem::take(&mut plan.unplaced).first() {
+            let short = lacking.saturating_sub(plan.nodes.len());
+            let message = format!("{short} of its {wanted} nodes cannot be launched: {}", unplaced.refusal.blocker);
+            let object = ObjectRef::cluster("NodePool", &pool.name);
+            plan.warnings.push(Warning { object, reason: "StaticPoolShort", message });
+        }
+        stage.commit(plan, &[], true);
+    }
+}
+
+/// The NodeClaims by which static pools are over their size: first those that have no node, then those with the least
+/// work, and last those whose pods ask not to be disrupted.
+pub fn surplus(snapshot: &Snapshot) -> Vec<&NodeClaim> {
+    let mut surplus = Vec::new();
+    for (_, wanted, mut members) in pools(snapshot) {
+        // A node that is being replaced has been counted out already.
+        members.retain(|machine| machine.claim.is_some_and(|claim| !claim.object.is(DISRUPTION_REASON)));
+        let Some(over) = members.len().checked_sub(wanted).filter(|over| *over > 0) else { continue };
+        let pods = snapshot.pods_by_node();
+        members.sort_by_cached_key(|machine| {
+            let work = pods.get(machine.name()).into_iter().flatten().filter(|pod| !pod.belongs_to_node());
+            let is_protected = work.clone().any(|pod| pod.annotations.contains_key(keys::DO_NOT_DISRUPT))
+                || machine.node.is_some_and(|node| node.annotations.contains_key(keys::DO_NOT_DISRUPT));
+            (is_protected, work.count(), machine.node.is_some())
+        });
+        surplus.extend(members.iter().take(over).filter_map(|machine| machine.claim));
+    }
+    surplus
+}

@@ -1,0 +1,37 @@
+//! Snapshot to plan: what to launch, what to remove, why not.
+//!
+//! [`plan()`] goes through these stages, none of which does I/O or reads a clock:
+//!
+//! | Module | Job |
+//! |---|---|
+//! | `wanted` | which pods need a node |
+//! | [`predict`] | the devices that a node will have |
+//! | `scene` | pods in groups, and for each group the nodes and offers that its own rules allow |
+//! | `solve` | existing nodes, and the rules between pods |
+//! | `pack` | the cheapest new nodes for the rest |
+//! | `order`, `launch` | the order in which those open; their fallbacks and requirements |
+//! | `diagnose`, `warnings` | why a pod got no node; what else is odd |
+//!
+//! [`disruption`] runs the same stages on the pods of nodes that might go, and [`gang`] on pods that do not exist yet.
+
+mod crowd;
+mod diagnose;
+pub mod disruption;
+pub mod gang;
+mod launch;
+mod options;
+mod order;
+mod pack;
+mod plan;
+pub mod predict;
+mod provision;
+mod refusal;
+mod scene;
+mod solve;
+mod wanted;
+mod warnings;
+
+pub use options::{Options, Throttle};
+pub use plan::{Choice, DeviceUse, NewNode, NodeSpec, Placement, Plan, Unplaced, Warning};
+pub use provision::plan;
+pub use refusal::{Blocker, Refusal};

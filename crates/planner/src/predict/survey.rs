@@ -1,0 +1,86 @@
+//! Whole-cluster views for the controller: what each pool's nodes teach, and what each profile describes.
+
+use std::collections::{BTreeMap, BTreeSet};
+use std::rc::Rc;
+
+use tenon_catalog::labels::is_decided_by_offering;
+use tenon_catalog::{Catalog, InstanceType};
+use tenon_model::device::DeviceProfile;
+use tenon_model::{Labels, Node, NodePool, Snapshot, Test};
+
+use super::providers::is_of_the_purchase;
+use super::{Finding, Launch, Lessons, Predictor};
+
+/// Bounds the combinations of a pool's own labels that are tried against a profile.
+const MAX_LABEL_CHOICES: usize = 64;
+
+/// By instance type, what a pool's nodes show now and what it has stored that still holds.
+pub type Findings = BTreeMap<String, Finding>;
+
+impl Predictor<'_> {
+    pub(super) fn pool_findings(&self, pool: &NodePool) -> Rc<Findings> {
+        let mut cache = self.findings.borrow_mut();
+        cache.entry(pool.name.clone()).or_insert_with(|| Rc::new(self.findings(pool, |_| false))).clone()
+    }
+
+    /// A node that is not initialized counts only if it has `settled`, since drivers pass through states that are
+    /// not final.
+    pub fn findings(&self, pool: &NodePool, settled: impl Fn(&Node) -> bool) -> Findings {
+        let Some(class) = self.snapshot.node_classes.get(pool.class_name()) else { return Findings::new() };
+        let mut types: BTreeMap<_, _> = Lessons::of(pool).0.into_keys().map(|name| (name, &pool.labels)).collect();
+        let live = self.witnesses().types_of(&pool.name);
+        types.extend(live.map(|(name, claim)| (name.to_owned(), claim.map_or(&pool.labels, |claim| claim.labels()))));
+        let study = |(name, own): (String, &Labels)| {
+            let instance_type = &self.catalog.instance_type(&class.object, &name)?;
+            let labels = &instance_type.labels.iter().chain(own).map(|(k, v)| (k.clone(), v.clone())).collect();
+            let launch = Launch { pool, class: &class.object, instance_type, labels };
+            let (stored, witnesses) = (self.stored_lesson(launch), self.witnesses_of(launch, &settled));
+            let known = stored.is_some() || !witnesses.is_empty();
+            known.then(|| (name, self.study(launch, &self.untaught(launch), stored, &witnesses)))
+        };
+        types.into_iter().filter_map(study).collect()
+    }
+}
+
+/// For each valid profile, the instance types that it describes, by pool.
+pub fn profile_matches<'a>(
+    snapshot: &'a Snapshot,
+    catalog: &Catalog,
+) -> BTreeMap<&'a str, BTreeMap<&'a str, BTreeSet<String>>> {
+    let profiles: Vec<&DeviceProfile> = snapshot.devices.profiles.values().map(|profile| &**profile).collect();
+    let mut matches = BTreeMap::<_, BTreeMap<_, BTreeSet<_>>>::new();
+    for pool in snapshot.node_pools.values().filter(|pool| pool.is_managed() && !profiles.is_empty()) {
+        let Some(class) = snapshot.node_classes.get(pool.class_name()) else { continue };
+        for instance_type in catalog.instance_types(&class.object) {
+            let variants = launch_labels(pool, &instance_type);
+            for profile in profiles.iter().filter(|profile| variants.iter().any(|labels| profile.describes(labels))) {
+                let pools = matches.entry(profile.name.as_str()).or_default();
+                pools.entry(pool.name.as_str()).or_default().insert(instance_type.name.clone());
+            }
+        }
+    }
+    matches
+}
+
+/// The label sets with which a pool can launch a type: none if it rules the type out, and several if it leaves one of
+/// its own labels open.
+fn launch_labels(pool: &NodePool, instance_type: &InstanceType) -> Vec<Labels> {
+    let mut variants =
+        vec![instance_type.labels.iter().chain(&pool.labels).map(|(k, v)| (k.clone(), v.clone())).collect::<Labels>()];
+    for requirement in pool.requirements.iter().filter(|requirement| !is_of_the_purchase(&requirement.key)) {
+        let is_open = !is_decided_by_offering(&requirement.key)
+            && variants.iter().all(|labels| !labels.contains_key(&requirement.key));
+        if let (Test::In(values), true) = (&requirement.test, is_open) {
+            let with = |labels: &Labels, value: &String| {
+                labels.clone().into_iter().chain([(requirement.key.clone(), value.clone())]).collect()
+            };
+            variants = variants
+                .iter()
+                .flat_map(|labels| values.iter().map(move |value| with(labels, value)))
+                .take(MAX_LABEL_CHOICES)
+                .collect();
+        }
+        variants.retain(|labels| requirement.matches_node(labels));
+    }
+    variants
+}

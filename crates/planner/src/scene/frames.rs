@@ -1,0 +1,261 @@
+//! What each offer has left for pods once its DaemonSets run.
+
+use std::{cmp::Reverse, collections::BTreeSet, rc::Rc, sync::Arc};
+
+use rustc_hash::FxHashMap;
+use tenon_api::keys;
+use tenon_model::{
+    AttachLimits, CapacityType, ClaimSource, DaemonSet, PodShape, Resources, Snapshot,
+    device::{ClaimSpec, Reach, ResourceSliceTemplate},
+};
+
+use super::{Dimensions, Kits, Loadout, Offer, Outfit, SiteSet, Sites, dimensions::UNLIMITED, groups::admitted};
+use crate::pack::consume;
+
+/// The room and devices of a new node. Offers that differ only in zone or price share one.
+pub(crate) struct Frame {
+    pub room: Vec<i64>,
+    /// The requests of its DaemonSets' pods.
+    pub overhead: Rc<Resources>,
+    pub outfit: Outfit,
+}
+
+pub(crate) struct Frames {
+    frames: Vec<Frame>,
+    by_offer: Vec<usize>,
+    /// For each dimension, falling amounts and the offers that have at least that much.
+    ladders: Vec<Vec<(i64, SiteSet)>>,
+    /// The offers that start out with each outfit.
+    pub outfits: Vec<(Outfit, SiteSet)>,
+    pub(super) daemons: Vec<Daemon>,
+    pub by_pool: Vec<SiteSet>,
+    pub available: SiteSet,
+    pub spot: SiteSet,
+    pub with_gpus: SiteSet,
+    pub fractions: SiteSet,
+    /// The offers whose device plugin gives a container at most one of some resource.
+    pub rationed: Vec<usize>,
+    /// The offers on which some driver or plugin may or may not run.
+    pub doubtful: SiteSet,
+}
+
+/// A DaemonSet, and where it runs.
+pub(super) struct Daemon {
+    pub set: Arc<DaemonSet>,
+    pub shape: Arc<PodShape>,
+    pub size: Vec<i64>,
+    pub claims: Vec<Arc<ClaimSpec>>,
+    pub sites: SiteSet,
+}
+
+impl Daemon {
+    fn new(snapshot: &Snapshot, dimensions: &Dimensions, sites: &Sites<'_>, set: &Arc<DaemonSet>) -> Self {
+        let shape = admitted(snapshot, &set.shape);
+        let claims = shape.claims.iter().filter_map(|claim| match &claim.source {
+            ClaimSource::Template(name) => snapshot.devices.claim_templates.get(&set.key.sibling(name)),
+            // One claim for all its pods can only be of devices that belong to no node.
+            ClaimSource::Claim(_) => None,
+        });
+        Self {
+            claims: claims.map(|template| Arc::clone(&template.spec)).collect(),
+            size: dimensions.size(&shape.requests),
+            sites: sites.open_to(&shape),
+            set: Arc::clone(set),
+            shape,
+        }
+    }
+
+    /// A pod that asks for a resource that the node lacks stays pending, and takes nothing.
+    pub(super) fn can_start(&self, allocatable: &Resources, kits: &Kits<'_>) -> bool {
+        self.shape
+            .requests
+            .iter()
+            .all(|(name, _)| !name.contains('/') || allocatable.get(name) > 0 || kits.can_serve(name))
+    }
+}
+
+impl Frames {
+    pub(super) fn new(snapshot: &Snapshot, dimensions: &Dimensions, sites: &Sites<'_>, kits: &mut Kits<'_>) -> Self {
+        let offers = &sites.market.offers;
+        let daemons: Vec<_> =
+            snapshot.daemon_sets.values().map(|set| Daemon::new(snapshot, dimensions, sites, set)).collect();
+        let reaches = device_reaches(snapshot, sites, kits);
+        let mut builder = Builder {
+            attach_limits: attach_limits_by_type(snapshot),
+            dimensions,
+            kits,
+            daemons: &daemons,
+            layouts: Vec::new(),
+            overheads: FxHashMap::default(),
+        };
+
+        let mut frames = Vec::new();
+        let mut known = FxHashMap::default();
+        let mut by_offer = Vec::with_capacity(offers.len());
+        for (site, offer) in offers.iter().enumerate() {
+            let running: Vec<usize> =
+                (0..daemons.len()).filter(|&daemon| daemons[daemon].sites.contains(site)).collect();
+            let reached: Vec<usize> = (0..reaches.len()).filter(|&reach| reaches[reach].contains(site)).collect();
+            by_offer.push(*known.entry((Rc::as_ptr(&offer.build), running, reached)).or_insert_with_key(
+                |(_, running, reached)| {
+                    frames.push(builder.frame(offer, running, reached));
+                    frames.len() - 1
+                },
+            ));
+        }
+
+        let those =
+            |test: &dyn Fn(&Offer<'_>) -> bool| sites.those((0..offers.len()).filter(|&site| test(&offers[site])));
+        let mut outfits = std::collections::BTreeMap::<Outfit, SiteSet>::new();
+        for (site, &frame) in by_offer.iter().enumerate() {
+            outfits.entry(frames[frame].outfit).or_insert_with(|| sites.none()).insert(site);
+        }
+        Self {
+            ladders: (0..dimensions.len())
+                .map(|at| ladder(sites, by_offer.iter().map(|&f| frames[f].room[at])))
+                .collect(),
+            outfits: outfits.into_iter().collect(),
+            by_pool: (0..sites.market.pools.len()).map(|pool| those(&|offer| offer.build.pool.index == pool)).collect(),
+            available: those(&|offer| offer.offering().available),
+            spot: those(&|offer| offer.offering().capacity_type == CapacityType::Spot),
+            with_gpus: those(&|offer| offer.instance_type().facts.gpus.is_some()),
+            fractions: those(&|offer| offer.instance_type().facts.gpus.as_ref().is_some_and(|g| g.fraction.is_some())),
+            rationed: those(&|offer| !offer.build.setup.one_per_container.is_empty()).ones().collect(),
+            doubtful: those(&|offer| offer.build.setup.has_doubts()),
+            frames,
+            by_offer,
+            daemons,
+        }
+    }
+
+    pub(crate) fn id_of(&self, offer: usize) -> usize {
+        self.by_offer[offer]
+    }
+
+    pub(crate) fn of(&self, offer: usize) -> &Frame {
+        &self.frames[self.by_offer[offer]]
+    }
+
+    /// Keeps the offers that have room for `size`.
+    pub(crate) fn keep_fitting(&self, offers: &mut SiteSet, size: &[i64]) {
+        for (dimension, &amount) in size.iter().enumerate() {
+            self.keep_with(offers, dimension, amount);
+        }
+    }
+
+    pub(crate) fn keep_with(&self, offers: &mut SiteSet, dimension: usize, amount: i64) {
+        let ladder = &self.ladders[dimension];
+        match ladder[..ladder.partition_point(|(room, _)| *room >= amount)].last() {
+            Some((_, enough)) => offers.intersect_with(enough),
+            None => offers.clear(),
+        }
+    }
+
+    /// Keeps the offers whose devices hold a loadout.
+    pub(crate) fn keep_holding(&self, offers: &mut SiteSet, loadout: &Loadout, kits: &Kits<'_>) {
+        for (outfit, outfitted) in self.outfits.iter().filter(|_| !loadout.is_empty()) {
+            if !offers.is_disjoint(outfitted) && !kits.holds(*outfit, loadout) {
+                offers.difference_with(outfitted);
+            }
+        }
+    }
+}
+
+fn ladder(sites: &Sites<'_>, amounts: impl Iterator<Item = i64>) -> Vec<(i64, SiteSet)> {
+    let mut offers: Vec<(Reverse<i64>, usize)> = amounts.map(Reverse).zip(0..).collect();
+    offers.sort_unstable();
+    let mut enough = sites.none();
+    let rung = |equal: &[(Reverse<i64>, usize)]| {
+        enough.extend(equal.iter().map(|&(_, offer)| offer));
+        (equal[0].0.0, enough.clone())
+    };
+    offers.chunk_by(|a, b| a.0 == b.0).map(rung).collect()
+}
+
+/// For each selector by which published devices reach several nodes, the sites that it selects.
+fn device_reaches(snapshot: &Snapshot, sites: &Sites<'_>, kits: &Kits<'_>) -> Vec<SiteSet> {
+    let slices = snapshot.devices.slices.values().filter(|slice| !kits.is_empty() && slice.node_name().is_none());
+    let reaches =
+        slices.flat_map(|slice| slice.reach.iter().chain(slice.devices.iter().flat_map(|device| &device.reach)));
+    let selectors: BTreeSet<_> =
+        reaches.filter_map(|reach| if let Reach::Selected(selector) = reach { Some(selector) } else { None }).collect();
+    selectors.into_iter().map(|selector| sites.selected_by(selector)).collect()
+}
+
+/// A CSI driver's limit goes by instance type, so a running node shows it for the next of its type.
+fn attach_limits_by_type(snapshot: &Snapshot) -> FxHashMap<&str, &AttachLimits> {
+    let instance_type = |name: &String| snapshot.nodes.get(name)?.label(keys::INSTANCE_TYPE);
+    snapshot.attach_limits.iter().filter_map(|(node, limits)| Some((instance_type(node)?, &**limits))).collect()
+}
+
+/// Lifts the limit on each resource that DRA serves on a node, since its kit accounts for it.
+pub(super) fn leave_to_dra(room: &mut [i64], dimensions: &Dimensions, kits: &Kits<'_>) {
+    for (room, name) in room.iter_mut().zip(dimensions.names()) {
+        if *room == 0 && kits.can_serve(name) {
+            *room = UNLIMITED;
+        }
+    }
+}
+
+struct Builder<'a, 'k> {
+    attach_limits: FxHashMap<&'a str, &'a AttachLimits>,
+    dimensions: &'a Dimensions,
+    kits: &'a mut Kits<'k>,
+    daemons: &'a [Daemon],
+    layouts: Vec<(Layout, Outfit)>,
+    overheads: FxHashMap<Vec<usize>, Rc<Resources>>,
+}
+
+/// All that decides what a claim can get on a new node.
+#[derive(PartialEq)]
+struct Layout {
+    advertised: Resources,
+    reached: Vec<usize>,
+    slices: Vec<ResourceSliceTemplate>,
+}
+
+impl Builder<'_, '_> {
+    fn frame(&mut self, offer: &Offer<'_>, running: &[usize], reached: &[usize]) -> Frame {
+        let allocatable = &offer.build.allocatable;
+        let mut room =
+            self.dimensions.room(allocatable, self.attach_limits.get(offer.instance_type().name.as_str()).copied());
+        leave_to_dra(&mut room, self.dimensions, self.kits);
+        let mut outfit = self.outfit(offer, reached);
+        let has_kits = !self.kits.is_empty();
+        let mut started = Vec::new();
+        for &index in running {
+            let daemon = &self.daemons[index];
+            if !daemon.can_start(allocatable, self.kits) {
+                continue;
+            }
+            let kit = if has_kits { self.kits.intern(&daemon.claims, &daemon.shape.requests) } else { None };
+            if let Some(kit) = kit {
+                let step = self.kits.step(outfit, kit);
+                let Ok(step) = &*step else { continue };
+                outfit = step.next;
+            }
+            consume(&mut room, &daemon.size, 1);
+            started.push(index);
+        }
+        let overhead = self.overheads.entry(started).or_insert_with_key(|started| {
+            let mut sum = Resources::default();
+            started.iter().for_each(|&daemon| sum.add(&self.daemons[daemon].shape.requests));
+            Rc::new(sum)
+        });
+        Frame { room, overhead: Rc::clone(overhead), outfit }
+    }
+
+    fn outfit(&mut self, offer: &Offer<'_>, reached: &[usize]) -> Outfit {
+        let slices = if self.kits.is_empty() { &[][..] } else { &offer.build.setup.slices };
+        let served = offer.build.allocatable.iter().filter(|&(name, amount)| amount > 0 && self.kits.can_serve(name));
+        let advertised = served.map(|(name, _)| (name, 1)).collect();
+        let layout = Layout { advertised, reached: reached.to_vec(), slices: slices.to_vec() };
+        if let Some((_, outfit)) = self.layouts.iter().find(|(known, _)| *known == layout) {
+            return *outfit;
+        }
+        let outfit =
+            self.kits.add_outfit(self.kits.allocator.predicted(slices, &offer.labels()), layout.advertised.clone());
+        self.layouts.push((layout, outfit));
+        outfit
+    }
+}

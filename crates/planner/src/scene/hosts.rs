@@ -1,0 +1,143 @@
+//! Nodes that exist or are starting, as they will be once they are up.
+
+use std::{borrow::Cow, rc::Rc};
+
+use tenon_api::keys;
+use tenon_catalog::{Catalog, InstanceType};
+use tenon_model::{CapacityType, Effect, Labels, Machine, Node, NodeClaim, Pod, Price, Resources, Snapshot, Taint};
+
+use super::{
+    Fleet,
+    forecast::{Forecast, Forecaster, by_name},
+    market::Types,
+    overlays::Overlays,
+};
+use crate::{Options, predict::Predictor, wanted::is_leaving};
+
+pub(crate) struct Host<'a> {
+    pub machine: Machine<'a>,
+    /// Unset until there is a Node.
+    labels: Option<Cow<'a, Labels>>,
+    pub taints: Vec<Taint>,
+    pub allocatable: Cow<'a, Resources>,
+    /// What it counts against its pool's limits.
+    pub capacity: Resources,
+    /// Set while it starts.
+    pub expected: Option<Rc<Forecast>>,
+    /// Zero where it is reserved or not known.
+    pub price: Price,
+    pub pods: Vec<&'a Pod>,
+    pub is_leaving: bool,
+    pub takes_pods: bool,
+}
+
+impl<'a> Host<'a> {
+    pub(crate) fn name(&self) -> &'a str {
+        self.machine.name()
+    }
+
+    pub(crate) fn labels(&self) -> &Labels {
+        static NONE: Labels = Labels::new();
+        self.labels.as_deref().or(self.expected.as_ref().map(|forecast| &forecast.labels)).unwrap_or(&NONE)
+    }
+}
+
+/// In the order in which pods should try them: running before starting, then the smallest first.
+pub(super) fn all<'a>(
+    snapshot: &'a Snapshot,
+    options: &Options,
+    fleet: &Fleet<'a>,
+    types: &Types<'_>,
+    predictor: &Predictor<'_>,
+) -> Vec<Host<'a>> {
+    let forecaster = Forecaster::new(snapshot, predictor);
+    let host = |machine: &Machine<'a>| {
+        let names = [machine.node.map(|node| &node.name), machine.claim.map(|claim| &claim.name)];
+        let off_limits = names.into_iter().flatten().any(|name| options.off_limits.contains(name));
+        let mut host = Host {
+            machine: *machine,
+            labels: machine.node.map(|node| Cow::Borrowed(&node.labels)),
+            taints: machine.node.map(effective_taints).unwrap_or_default(),
+            allocatable: machine.node.map(|node| Cow::Borrowed(&node.allocatable)).unwrap_or_default(),
+            capacity: machine.node.map(|node| node.capacity.clone()).unwrap_or_default(),
+            expected: None,
+            price: Price::ZERO,
+            pods: fleet.pods_on(machine).to_vec(),
+            is_leaving: is_leaving(machine),
+            takes_pods: !is_leaving(machine) && !off_limits,
+        };
+        let class_name = machine.claim.map(NodeClaim::class_name).or(machine.label(keys::NODE_CLASS));
+        let class = class_name.or_else(|| Some(snapshot.node_pools.get(machine.label(keys::NODE_POOL)?)?.class_name()));
+        let class_types = class.and_then(|name| snapshot.node_classes.get(name)).map(|class| types.of(class));
+        let class_types = class_types.as_deref().unwrap_or_default();
+        let starting =
+            machine.claim.filter(|c| c.is_managed() && !c.is_initialized() && !options.stalled.contains(&c.name));
+        match starting {
+            Some(claim) => host.anticipate(claim, forecaster.of(claim, class_types)),
+            None => host.count_hardware(machine.label(keys::INSTANCE_TYPE).and_then(|name| by_name(class_types, name))),
+        }
+        host
+    };
+    let mut hosts: Vec<_> = fleet.machines.iter().map(host).collect();
+    hosts.sort_by_cached_key(|host| {
+        let size = [Resources::NVIDIA_GPU, Resources::CPU, Resources::MEMORY].map(|name| host.capacity.get(name));
+        (host.expected.is_some(), size)
+    });
+    hosts
+}
+
+impl Host<'_> {
+    pub(super) fn set_price(&mut self, catalog: &Catalog, overlays: &Overlays<'_>) {
+        let label = |key: &str| self.labels().get(key).map(String::as_str).or_else(|| self.machine.label(key));
+        let bought = label(keys::CAPACITY_TYPE).and_then(|kind| kind.parse().ok()).unwrap_or(CapacityType::OnDemand);
+        let listed = label(keys::INSTANCE_TYPE).and_then(|name| match bought {
+            CapacityType::Reserved => None,
+            CapacityType::Spot => {
+                catalog.spot_price(name, label(keys::ZONE)?).or_else(|| catalog.on_demand_price(name))
+            }
+            CapacityType::OnDemand => catalog.on_demand_price(name),
+        });
+        self.price = overlays.price(label, bought, listed).or(listed).unwrap_or_default();
+    }
+
+    /// A pool's limit counts GPUs, whether the node advertises them, slices them or leaves them to DRA.
+    fn count_hardware(&mut self, instance_type: Option<&Rc<InstanceType>>) {
+        let estimate = instance_type.map(|known| &known.capacity).or(self.machine.claim.map(|claim| &claim.capacity));
+        for (name, amount) in estimate.into_iter().flat_map(Resources::iter) {
+            if name.contains('/') || !self.capacity.contains(name) {
+                self.capacity.set(name, amount);
+            }
+        }
+    }
+
+    /// Fills in what a starting node does not show yet, so that a slow boot or driver never causes a second launch.
+    fn anticipate(&mut self, claim: &NodeClaim, forecast: Rc<Forecast>) {
+        let mut allocatable = forecast.allocatable.clone();
+        allocatable.override_with(&self.allocatable.iter().filter(|&(_, amount)| amount > 0).collect());
+        self.allocatable = Cow::Owned(allocatable);
+        if let Some(shown) = &mut self.labels {
+            let mut labels = forecast.labels.clone();
+            labels.extend(shown.iter().map(|(key, value)| (key.clone(), value.clone())));
+            *shown = Cow::Owned(labels);
+        }
+        // Any other taint is expected to go. If it stays, the deadline for initialization deals with the node.
+        self.taints.retain(|taint| *taint == Taint::cordon());
+        self.taints.extend(claim.taints.iter().cloned());
+        self.count_hardware(forecast.instance_type.as_ref());
+        self.expected = Some(forecast);
+    }
+}
+
+/// A node's taints, brought in line with its cordon and readiness, which they follow with a lag.
+fn effective_taints(node: &Node) -> Vec<Taint> {
+    let mut taints: Vec<_> = node.taints.iter().filter(|taint| **taint != Taint::cordon()).cloned().collect();
+    if node.cordoned && !node.annotations.contains_key(keys::HELD) {
+        taints.push(Taint::cordon());
+    }
+    if node.condition("Ready").is_some() {
+        const NOT_READY: &str = "node.kubernetes.io/not-ready";
+        taints.retain(|taint| taint.key != NOT_READY);
+        taints.extend((!node.is_ready()).then(|| Taint::new(NOT_READY, "", Effect::NoSchedule)));
+    }
+    taints
+}

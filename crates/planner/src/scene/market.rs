@@ -1,0 +1,283 @@
+//! Everything that the pools could launch.
+
+use std::{cell::RefCell, cmp::Reverse, collections::BTreeMap, rc::Rc};
+
+use tenon_api::{self as api, Conditions, condition::READY, keys, nodepool::VALIDATION_SUCCEEDED};
+use tenon_catalog::{Catalog, InstanceType, Offering, labels::is_decided_by_offering};
+use tenon_model::{
+    CapacityType, Labels, NodeClass, NodePool, ObjectRef, Price, Requirement, Requirements, Resources, Snapshot,
+    canonical_key,
+};
+
+use super::{
+    flavors::{self, Mentions},
+    overlays::Overlays,
+};
+use crate::{
+    Options,
+    predict::{Predictor, Setup},
+};
+
+pub(crate) struct Market<'a> {
+    /// Heaviest first.
+    pub pools: Vec<Rc<Pool<'a>>>,
+    /// By pool weight, then by price.
+    pub offers: Vec<Offer<'a>>,
+    /// The pools that offer nothing because something is wrong with them, and what.
+    pub broken: Vec<(&'a str, String)>,
+}
+
+pub(crate) struct Pool<'a> {
+    pub index: usize,
+    pub spec: &'a NodePool,
+}
+
+/// One instance type of one pool, with a value for each custom label and one way of serving its devices.
+pub(crate) struct Build<'a> {
+    pub pool: Rc<Pool<'a>>,
+    /// The pool's labels and the chosen custom ones.
+    pub flavor: Rc<Labels>,
+    pub instance_type: Rc<InstanceType>,
+    pub setup: Setup,
+    pub allocatable: Resources,
+    pub capacity_overlaid: bool,
+}
+
+/// A build in one zone, bought in one way.
+pub(crate) struct Offer<'a> {
+    pub build: Rc<Build<'a>>,
+    /// The position among the type's offerings, the unpriced ones last.
+    offering: usize,
+    labels: Rc<Labels>,
+    pub price: Price,
+    pub price_overlaid: bool,
+}
+
+impl<'a> Offer<'a> {
+    pub(crate) fn pool(&self) -> &'a NodePool {
+        self.build.pool.spec
+    }
+
+    pub(crate) fn instance_type(&self) -> &InstanceType {
+        &self.build.instance_type
+    }
+
+    pub(crate) fn offering(&self) -> &Offering {
+        let InstanceType { offerings, unpriced, .. } = self.instance_type();
+        offerings.get(self.offering).unwrap_or_else(|| &unpriced[self.offering - offerings.len()])
+    }
+
+    pub(crate) fn label(&self, key: &str) -> Option<&str> {
+        match key {
+            keys::REGISTERED | keys::INITIALIZED => Some("true"),
+            _ => [key, canonical_key(key)]
+                .iter()
+                .find_map(|key| self.layers().find_map(|labels| labels.get(*key)))
+                .map(String::as_str),
+        }
+    }
+
+    pub(crate) fn labels(&self) -> Labels {
+        self.layers().rev().flatten().map(|(key, value)| (key.clone(), value.clone())).collect()
+    }
+
+    /// Strongest first. Joining them for each of thousands of offers would take longer than a small plan does.
+    fn layers(&self) -> impl DoubleEndedIterator<Item = &Labels> {
+        let Build { flavor, instance_type, setup, .. } = &*self.build;
+        [&*self.labels, flavor, &instance_type.labels, &setup.late_labels].into_iter()
+    }
+
+    /// What the packer minimizes. The small terms make it prefer fewer nodes, and the smaller of two reserved ones.
+    pub(crate) fn cost(&self) -> f64 {
+        let reserved = self.offering().capacity_type == CapacityType::Reserved;
+        self.price.dollars() + 1e-7 + if reserved { 1e-6 * f64::from(self.instance_type().facts.vcpus) } else { 0.0 }
+    }
+}
+
+/// Each class's instance types, resolved at most once.
+pub(super) struct Types<'a> {
+    catalog: &'a Catalog,
+    by_class: RefCell<BTreeMap<String, Rc<[Rc<InstanceType>]>>>,
+}
+
+impl<'a> Types<'a> {
+    pub(super) fn new(catalog: &'a Catalog) -> Self {
+        Self { catalog, by_class: RefCell::default() }
+    }
+
+    /// Sorted by name.
+    pub(super) fn of(&self, class: &NodeClass) -> Rc<[Rc<InstanceType>]> {
+        let resolve = || self.catalog.instance_types(&class.object).into_iter().map(Rc::new).collect();
+        Rc::clone(self.by_class.borrow_mut().entry(class.name.clone()).or_insert_with(resolve))
+    }
+}
+
+impl<'a> Market<'a> {
+    pub(super) fn new(
+        snapshot: &'a Snapshot,
+        options: &Options,
+        types: &Types<'_>,
+        predictor: &Predictor<'a>,
+        mentions: &Mentions,
+    ) -> Self {
+        let mut specs: Vec<&NodePool> = snapshot.node_pools.values().map(|pool| &**pool).collect();
+        specs.retain(|pool| options.launch && pool.is_managed() && !pool.is_static() && !pool.is_deleting());
+        specs.sort_by_key(|&pool| Reverse((pool.weight, &pool.name)));
+
+        let overlays = Overlays::new(snapshot, options);
+        let mut market = Self { pools: Vec::new(), offers: Vec::new(), broken: Vec::new() };
+        for spec in specs {
+            let pool = Rc::new(Pool { index: market.pools.len(), spec });
+            let offers = usable_class(snapshot, options, spec)
+                .and_then(|class| Shelf::new(&pool, class, predictor, &overlays).stock(&types.of(class), mentions));
+            match offers {
+                Ok(offers) => {
+                    market.offers.extend(offers);
+                    market.pools.push(pool);
+                }
+                Err(cause) => market.broken.push((&spec.name, cause)),
+            }
+        }
+        // Stable, so that ties go by pool, type, setup and zone.
+        market.offers.sort_by_cached_key(|offer| {
+            (Reverse(offer.pool().weight), offer.cost().to_bits(), offer.offering().capacity_type)
+        });
+        market
+    }
+}
+
+/// A live class must have been found ready. One from a manifest has no status, and is taken at its word.
+fn usable_class<'a>(snapshot: &'a Snapshot, options: &Options, pool: &NodePool) -> Result<&'a NodeClass, String> {
+    let name = pool.class_name();
+    if let Some(fault) = pool.object.condition(VALIDATION_SUCCEEDED).filter(|c| c.status == api::ConditionStatus::False)
+    {
+        return Err(format!("it is not valid: {}", fault.message));
+    }
+    let Some(class) = snapshot.node_classes.get(name) else {
+        return Err(match snapshot.unusable.get(&ObjectRef::cluster(keys::NODE_CLASS_KIND, name)) {
+            Some(fault) => format!("its EC2NodeClass {name} cannot be used: {fault}"),
+            None => format!("its EC2NodeClass {name} does not exist"),
+        });
+    };
+    if class.object.metadata.deletion_timestamp.is_some() {
+        return Err(format!("its EC2NodeClass {name} is being deleted"));
+    }
+    let no_conditions = Vec::new();
+    let conditions = class.object.status.as_ref().map_or(&no_conditions, |status| &status.conditions);
+    if conditions.find(READY).map_or(!options.only_unschedulable, api::Condition::is_true) {
+        return Ok(class);
+    }
+    let cause = conditions.iter().find(|c| c.type_ != READY && c.status == api::ConditionStatus::False);
+    let cause = cause.map(|cause| format!(": {}", cause.message)).unwrap_or_default();
+    Err(format!("its EC2NodeClass {name} is not ready{cause}"))
+}
+
+/// Makes the offers of one pool.
+struct Shelf<'a, 'b> {
+    pool: &'b Rc<Pool<'a>>,
+    class: &'a NodeClass,
+    predictor: &'b Predictor<'a>,
+    overlays: &'b Overlays<'b>,
+    /// The pool's requirements and labels, as far as the type or the offering decides them.
+    on_type: Requirements,
+    on_offering: Requirements,
+    /// The labels of each way of buying, or `None` where the pool does not allow it.
+    ways: Vec<(Offering, Option<Rc<Labels>>)>,
+}
+
+impl<'a, 'b> Shelf<'a, 'b> {
+    fn new(
+        pool: &'b Rc<Pool<'a>>,
+        class: &'a NodeClass,
+        predictor: &'b Predictor<'a>,
+        overlays: &'b Overlays<'b>,
+    ) -> Self {
+        let labels = pool.spec.labels.iter().map(|(key, value)| Requirement::equals(canonical_key(key), value));
+        let decided = pool.spec.requirements.iter().cloned().chain(labels).filter(|r| is_decided_by_offering(&r.key));
+        let (on_offering, on_type) = decided.partition(|requirement| is_of_offering(&requirement.key));
+        let (on_type, on_offering) = (Requirements(on_type), Requirements(on_offering));
+        Self { pool, class, predictor, overlays, on_type, on_offering, ways: Vec::new() }
+    }
+
+    fn stock(mut self, types: &[Rc<InstanceType>], mentions: &Mentions) -> Result<Vec<Offer<'a>>, String> {
+        let mut allowed: Vec<&Rc<InstanceType>> = types.iter().collect();
+        for requirement in self.on_type.iter() {
+            allowed.retain(|instance_type| requirement.matches(&instance_type.labels));
+            if allowed.is_empty() && !types.is_empty() {
+                return Err(format!("no instance type meets {requirement} together with its other requirements"));
+            }
+        }
+        let mut offers = Vec::new();
+        for flavor in flavors::of(self.pool.spec, mentions)? {
+            allowed.iter().for_each(|instance_type| self.stock_type(&flavor, instance_type, &mut offers));
+        }
+        if !offers.is_empty() {
+            return Ok(offers);
+        }
+        Err(match allowed.first() {
+            None => format!("its EC2NodeClass {} can launch no instance type", self.class.name),
+            Some(first) if self.ways.iter().any(|(_, labels)| labels.is_some()) => {
+                format!("no type that it allows, such as {}, has a known price; a NodeOverlay can give one", first.name)
+            }
+            Some(_) => {
+                let wanted: Vec<_> = self.on_offering.iter().map(ToString::to_string).collect();
+                format!("none of its instance types is offered with {}", wanted.join(" and "))
+            }
+        })
+    }
+
+    fn stock_type(&mut self, flavor: &Rc<Labels>, instance_type: &Rc<InstanceType>, offers: &mut Vec<Offer<'a>>) {
+        let mut labels = instance_type.labels.clone();
+        labels.extend(flavor.iter().map(|(key, value)| (key.clone(), value.clone())));
+        let extra_capacity = self.overlays.capacity(&labels);
+        for setup in self.predictor.setups(self.pool.spec, self.class, instance_type, &labels) {
+            let mut allocatable = instance_type.allocatable.clone();
+            allocatable.override_with(&setup.resources);
+            allocatable.override_with(&extra_capacity);
+            let build = Rc::new(Build {
+                pool: Rc::clone(self.pool),
+                flavor: Rc::clone(flavor),
+                instance_type: Rc::clone(instance_type),
+                setup,
+                allocatable,
+                capacity_overlaid: !extra_capacity.is_empty(),
+            });
+            for (position, offering) in instance_type.offerings.iter().chain(&instance_type.unpriced).enumerate() {
+                let Some(labels) = self.labels_of(offering) else { continue };
+                let mut offer = Offer {
+                    build: Rc::clone(&build),
+                    offering: position,
+                    labels,
+                    price: offering.price,
+                    price_overlaid: false,
+                };
+                let listed = (position < instance_type.offerings.len()).then_some(offering.price);
+                let overlaid = self.overlays.price(|key| offer.label(key), offering.capacity_type, listed);
+                if let Some(price) = overlaid.or(listed) {
+                    (offer.price, offer.price_overlaid) = (price, overlaid.is_some());
+                    offers.push(offer);
+                }
+            }
+        }
+    }
+
+    fn labels_of(&mut self, offering: &Offering) -> Option<Rc<Labels>> {
+        let same = |known: &Offering| {
+            known.capacity_type == offering.capacity_type
+                && known.zone == offering.zone
+                && known.reservation == offering.reservation
+        };
+        if let Some((_, labels)) = self.ways.iter().find(|(known, _)| same(known)) {
+            return labels.clone();
+        }
+        let labels = Some(Rc::new(offering.labels())).filter(|labels| self.on_offering.matches(labels));
+        self.ways.push((offering.clone(), labels.clone()));
+        labels
+    }
+}
+
+/// Whether a label differs between the offerings of one type.
+pub(super) fn is_of_offering(key: &str) -> bool {
+    [keys::ZONE, keys::CAPACITY_TYPE, tenon_catalog::labels::ZONE_ID].contains(&key)
+        || key.starts_with("karpenter.k8s.aws/capacity-reservation-")
+}

@@ -1,0 +1,138 @@
+//! A snapshot, prepared for placing pods.
+//!
+//! A *site* is somewhere a pod could go: an [`Offer`] (one way to buy a node from one pool) or a [`Host`] (a node that
+//! exists or is starting). Each rule that does not depend on other pods is evaluated once into a set of sites, for a
+//! whole [`Group`] of equal pods. A scene never changes; what placing pods changes is in a [`State`].
+
+mod dimensions;
+mod flavors;
+mod forecast;
+mod frames;
+mod groups;
+mod hosts;
+mod kits;
+mod launchable;
+mod limits;
+mod market;
+mod needs;
+mod overlays;
+mod selections;
+mod shortlist;
+mod sites;
+mod state;
+mod topology;
+mod volumes;
+
+use std::collections::HashMap;
+
+use tenon_catalog::Catalog;
+use tenon_dra::Allocator;
+use tenon_model::{Machine, Pod, Snapshot};
+
+pub(crate) use self::{
+    dimensions::Dimensions,
+    frames::Frames,
+    groups::{Group, PodRef, Preference},
+    hosts::Host,
+    kits::{KitId, Kits, Loadout, Outfit},
+    launchable::Launchable,
+    limits::Limits,
+    market::{Market, Offer},
+    sites::{NAME_FIELD, SiteSet, Sites},
+    state::State,
+    topology::{Residence, Rule, RuleKind, Topology},
+};
+use self::{market::Types, selections::Selections};
+use crate::{Blocker, Options, predict::Predictor};
+
+pub(crate) struct Scene<'a> {
+    pub snapshot: &'a Snapshot,
+    pub options: &'a Options,
+    /// In the order in which they are placed.
+    pub groups: Vec<Group<'a>>,
+    /// Pods that no node can help, whatever the pools offer.
+    pub rejected: Vec<(&'a Pod, Blocker)>,
+    pub dimensions: Dimensions,
+    pub sites: Sites<'a>,
+    pub frames: Frames,
+    pub kits: Kits<'a>,
+    pub limits: Limits<'a>,
+    pub topology: Topology,
+    selections: Selections,
+}
+
+/// The nodes of a snapshot, and the pods on them.
+pub(crate) struct Fleet<'a> {
+    pub machines: Vec<Machine<'a>>,
+    pods_by_node: HashMap<&'a str, Vec<&'a Pod>>,
+}
+
+impl<'a> Fleet<'a> {
+    pub(crate) fn of(snapshot: &'a Snapshot) -> Self {
+        Self { machines: snapshot.machines(), pods_by_node: snapshot.pods_by_node() }
+    }
+
+    pub(crate) fn pods_on(&self, machine: &Machine<'a>) -> &[&'a Pod] {
+        machine.node.and_then(|node| self.pods_by_node.get(node.name.as_str())).map_or(&[], Vec::as_slice)
+    }
+}
+
+impl<'a> Scene<'a> {
+    /// Prepares to place `pods`. One that has a node stands for the successor that it will get if it is evicted.
+    pub(crate) fn new(
+        snapshot: &'a Snapshot,
+        catalog: &'a Catalog,
+        options: &'a Options,
+        fleet: &Fleet<'a>,
+        pods: &[&'a Pod],
+    ) -> (Self, State) {
+        let predictor = Predictor::new(snapshot, catalog);
+        let types = Types::new(catalog);
+        let mut kits = Kits::new(&snapshot.devices, Allocator::new(&snapshot.devices));
+        let mut selections = Selections::new(snapshot);
+        let (mut groups, rejected) = groups::form(snapshot, options, pods, &mut selections, &mut kits);
+        let dimensions = Dimensions::of(groups.iter().map(|group| &group.requests));
+
+        let market = Market::new(snapshot, options, &types, &predictor, &flavors::mentions(snapshot, &groups));
+        let mut hosts = hosts::all(snapshot, options, fleet, &types, &predictor);
+        let overlays = overlays::Overlays::new(snapshot, options);
+        hosts.iter_mut().for_each(|host| host.set_price(catalog, &overlays));
+        let sites = Sites::new(market, hosts);
+        groups::locate(&mut groups, snapshot, &dimensions, &sites, &mut kits);
+        let frames = Frames::new(snapshot, &dimensions, &sites, &mut kits);
+        let limits = Limits::new(options, &sites);
+        let topology = Topology::new(snapshot, &mut groups, &selections, &sites);
+
+        let mut scene =
+            Self { snapshot, options, groups, rejected, dimensions, sites, frames, kits, limits, topology, selections };
+        scene.put_groups_in_order();
+        let state = State::new(&scene);
+        (scene, state)
+    }
+
+    pub(crate) fn offers(&self) -> &[Offer<'a>] {
+        &self.sites.market.offers
+    }
+
+    pub(crate) fn pod(&self, pod: PodRef) -> &'a Pod {
+        self.groups[pod.group].pods[pod.index]
+    }
+
+    /// Every pod, in the order of the groups.
+    pub(crate) fn pods(&self) -> impl Iterator<Item = PodRef> {
+        let sizes = self.groups.iter().map(|group| group.pods.len()).enumerate();
+        sizes.flat_map(|(group, pods)| (0..pods).map(move |index| PodRef { group, index }))
+    }
+
+    /// Urgent first; then those that others lean on; then those with the least choice; then the largest.
+    fn put_groups_in_order(&mut self) {
+        let mut groups = std::mem::take(&mut self.groups);
+        groups.sort_by_cached_key(|group| {
+            let leans = group.rules.iter().any(|rule| rule.kind == RuleKind::Near);
+            let wants_devices = group.kit.is_some() || group.requests.iter().any(|(name, _)| name.contains('/'));
+            let bulk = (wants_devices, self.kits.bulk(group.kit), self.dimensions.bulk(&group.size));
+            (std::cmp::Reverse(group.priority), leans, self.topology.choice_of_domains(group), std::cmp::Reverse(bulk))
+        });
+        self.groups = groups;
+    }
+}

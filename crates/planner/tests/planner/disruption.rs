@@ -1,0 +1,179 @@
+//! Which nodes go, and why the others stay.
+
+use jiff::Timestamp;
+use tenon_planner::{
+    Options,
+    disruption::{self, Decision, Reason, Settings},
+};
+
+use crate::fixture::*;
+
+const NOW: &str = "2026-06-01T12:00:00Z";
+const UNBOUNDED: &str = "disruption: {consolidateAfter: 0s, budgets: [{nodes: '100%'}]}";
+const SMALL_GPU_POD: &str = "requests: {cpu: 2, memory: 12Gi}, limits: {nvidia.com/gpu: 1}";
+
+/// A node of the pool `main` that was initialized an hour ago, and its NodeClaim.
+fn machine(name: &str, instance_type: &str, bought: &str, drifted: bool, claim_spec: &str) -> String {
+    let class = &snapshot(&[]).node_classes["default"].object;
+    let known = CATALOG.instance_type(class, instance_type).unwrap();
+    let mut allocatable = known.allocatable.clone();
+    allocatable.set("nvidia.com/gpu", known.capacity.get("nvidia.com/gpu"));
+    let mut labels = known.labels;
+    let own = [("karpenter.sh/nodepool", "main"), ("karpenter.sh/capacity-type", bought), (ZONE, "us-east-1a")];
+    labels.extend(own.map(|(key, value)| (key.to_owned(), value.to_owned())));
+    let name_and_labels = format!("{name}, labels: {}", serde_json::json!(labels));
+
+    let condition =
+        |kind| format!("{{type: {kind}, status: 'True', reason: x, lastTransitionTime: '2026-06-01T11:00:00Z'}}");
+    let conditions = [Some(condition("Initialized")), drifted.then(|| condition("Drifted"))];
+    let claim = format!(
+        "spec: {{nodeClassRef: {{group: karpenter.k8s.aws, kind: EC2NodeClass, name: default}}, requirements: [], {claim_spec}}}, \
+         status: {{nodeName: {name}, providerID: {name}, conditions: [{}]}}",
+        conditions.into_iter().flatten().collect::<Vec<_>>().join(", ")
+    );
+    object("karpenter.sh/v1", "NodeClaim", &name_and_labels, &claim)
+        + &object(
+            "v1",
+            "Node",
+            &name_and_labels,
+            &format!("status: {{allocatable: {}}}", serde_json::json!(allocatable.to_api())),
+        )
+}
+
+fn on_demand(name: &str, instance_type: &str) -> String {
+    machine(name, instance_type, "on-demand", false, "")
+}
+
+fn settings() -> Settings {
+    Settings::at(NOW.parse::<Timestamp>().unwrap())
+}
+
+fn decide_with(objects: &[String], settings: &Settings) -> Decision {
+    disruption::decide(&snapshot(objects), &CATALOG, &Options::default(), settings)
+}
+
+fn decide(objects: &[String]) -> Decision {
+    decide_with(objects, &settings())
+}
+
+/// Each move as `removed -> launched`.
+fn moves(decision: &Decision) -> Vec<String> {
+    let spell = |made: &disruption::Move| {
+        let launched: Vec<_> = made.launch.iter().map(|node| node.choice.instance_type.as_str()).collect();
+        format!("{} -> {}", made.remove.join(" "), launched.join(" "))
+    };
+    decision.moves.iter().map(spell).collect()
+}
+
+#[test]
+fn empty_nodes_go_within_the_budget_and_after_their_wait() {
+    let fleet = on_demand("cheap", "g5.xlarge") + &on_demand("dear", "g5.12xlarge");
+    for (spec, expected) in [
+        (UNBOUNDED, &["dear -> ", "cheap -> "][..]),
+        ("", &["dear -> "]),
+        ("disruption: {consolidateAfter: 0s, budgets: [{nodes: '0', reasons: [Empty]}]}", &[]),
+        ("disruption: {consolidateAfter: 61m}", &[]),
+        ("disruption: {consolidateAfter: Never}", &[]),
+    ] {
+        assert_eq!(moves(&decide(&[Pool { spec, ..pool("g5") }.yaml(), fleet.clone()])), expected, "{spec}");
+    }
+}
+
+#[test]
+fn an_empty_node_that_a_pending_pod_needs_stays() {
+    let decision = decide(&[pool("g5").yaml(), on_demand("n", "g5.xlarge"), app("job", 1, GPU, "")]);
+    assert_eq!(
+        (moves(&decision).len(), decision.stays["n"].to_string().as_str()),
+        (0, "pod default/job-0 is about to bind to it")
+    );
+}
+
+fn two_pods(owner: &str) -> String {
+    ["one", "two"].map(|name| running(name, "infer", "big", owner, SMALL_GPU_POD, "")).concat()
+}
+
+#[test]
+fn one_large_node_splits_into_two_small_ones() {
+    let decision = decide(&[pool("g5").yaml(), on_demand("big", "g5.12xlarge"), two_pods("ReplicaSet")]);
+    assert_eq!(moves(&decision), ["big -> g5.xlarge g5.xlarge"]);
+    assert_eq!(decision.moves[0].saving().dollars(), 3.66);
+}
+
+#[test]
+fn cpu_pods_leave_a_gpu_node_that_no_gpu_pod_uses() {
+    let web = running("web", "web", "gpu", "ReplicaSet", &cpu(1), "");
+    assert_eq!(moves(&decide(&[pool("g5, m6i").yaml(), on_demand("gpu", "g5.xlarge"), web])), ["gpu -> m6i.large"]);
+}
+
+#[test]
+fn a_node_that_takes_pods_is_not_removed_in_the_same_round() {
+    let nodes =
+        ["a", "b", "c"].map(|name| on_demand(name, "m6i.large") + &running(name, name, name, "Job", &cpu("900m"), ""));
+    let decision = decide(&[Pool { spec: UNBOUNDED, ..pool("m6i") }.yaml(), nodes.concat()]);
+    assert_eq!(moves(&decision), ["a -> "]);
+    assert_eq!(decision.stays["b"].to_string(), "it is to take pod default/a from a node that is being removed");
+}
+
+#[test]
+fn protected_pods_keep_their_node() {
+    let budget = object(
+        "policy/v1",
+        "PodDisruptionBudget",
+        "all",
+        "spec: {maxUnavailable: 0, selector: {matchLabels: {app: infer}}}",
+    );
+    let annotated =
+        two_pods("ReplicaSet").replace("name: one,", "name: one, annotations: {karpenter.sh/do-not-disrupt: 'true'},");
+    for (pods, why) in [
+        (
+            two_pods("Job"),
+            "pod default/one runs on a GPU and belongs to no ReplicaSet, so evicting it could lose its work",
+        ),
+        (annotated, "pod default/one has the annotation karpenter.sh/do-not-disrupt"),
+        (
+            two_pods("ReplicaSet") + &budget,
+            "pod default/one is covered by PodDisruptionBudget all, which allows no eviction now",
+        ),
+    ] {
+        let decision = decide(&[pool("g5").yaml(), on_demand("big", "g5.12xlarge"), pods]);
+        assert_eq!((moves(&decision).len(), decision.stays["big"].to_string().as_str()), (0, why));
+    }
+}
+
+#[test]
+fn a_pool_can_allow_the_eviction_of_gpu_jobs() {
+    let ruthless = Pool { name: "main, annotations: {tenon.sh/evict-gpu-jobs: 'true'}", ..pool("g5") };
+    assert_eq!(moves(&decide(&[ruthless.yaml(), on_demand("big", "g5.12xlarge"), two_pods("Job")])).len(), 1);
+}
+
+#[test]
+fn a_drifted_node_with_a_gpu_job_is_cordoned_until_its_grace_period_ends() {
+    for (grace, is_overdue) in
+        [("", false), ("terminationGracePeriod: 2h", false), ("terminationGracePeriod: 30m", true)]
+    {
+        let decision =
+            decide(&[pool("g5").yaml(), machine("big", "g5.12xlarge", "on-demand", true, grace), two_pods("Job")]);
+        let replaced: Vec<_> = decision.moves.iter().map(|made| (made.reason, made.overdue)).collect();
+        assert_eq!(replaced, Vec::from_iter(is_overdue.then_some((Reason::Drifted, true))), "{grace}");
+        assert_eq!(decision.cordon.contains("big"), !is_overdue, "{grace}");
+    }
+}
+
+#[test]
+fn a_drifted_node_whose_pods_have_nowhere_to_go_stays() {
+    let decision =
+        decide(&[pool("m6i").yaml(), machine("big", "g5.12xlarge", "on-demand", true, ""), two_pods("ReplicaSet")]);
+    assert!(
+        decision.stays["big"].to_string().contains("nowhere to go: NodePool main: the pod needs 1 of nvidia.com/gpu")
+    );
+}
+
+#[test]
+fn spot_to_spot_needs_its_gate_and_enough_types() {
+    let spot = Pool { capacity_types: "spot", ..pool("g5") };
+    let cluster = [spot.yaml(), machine("big", "g5.12xlarge", "spot", false, ""), two_pods("ReplicaSet")];
+    for (spot_to_spot, spot_diversity, made) in [(false, 1, 0), (true, 15, 0), (true, 3, 1)] {
+        let decision = decide_with(&cluster, &Settings { spot_to_spot, spot_diversity, ..settings() });
+        assert_eq!(decision.moves.len(), made, "gate {spot_to_spot}, floor {spot_diversity}");
+    }
+}

@@ -1,0 +1,11 @@
+//! The planner's rules, each on the smallest cluster that shows it. Generated clusters are in the checker's tests.
+
+#![allow(clippy::unwrap_used, clippy::expect_used, clippy::panic)]
+
+mod consolidation;
+mod disruption;
+mod fixture;
+mod launches;
+mod pools;
+mod topology;
+mod volumes;
