@@ -1,0 +1,181 @@
+//! Finding, tagging and ending instances.
+
+use std::{collections::BTreeSet, sync::Arc};
+
+use async_trait::async_trait;
+use aws_sdk_ec2::{
+    operation::describe_instances::DescribeInstancesOutput,
+    types::{self as ec2, Filter, InstanceLifecycleType, InstanceStateName},
+};
+use tenon_controller::cloud::{
+    CloudError, CloudResult, ErrorKind, Health, Instance, InstanceState, Instances, LAUNCH_TOKEN_TAG, LaunchOutcome,
+    LaunchRequest, LaunchSpec, NODE_CLAIM_TAG,
+};
+use tenon_controller::runtime::metrics::Metrics;
+use tenon_model::CapacityType;
+
+use crate::{
+    Aws,
+    batch::Batcher,
+    call::{Ec2, Expected, count, timestamp},
+    interruptions::health,
+    tags::{self, filter},
+};
+
+#[async_trait]
+impl Instances for Aws {
+    fn report_to(&self, metrics: &Arc<Metrics>) {
+        self.describer.report_to(metrics, "describe_instances");
+        self.terminator.report_to(metrics, "terminate_instances");
+    }
+
+    async fn prepare(&self, spec: &LaunchSpec, token: &str, count: u32) -> CloudResult<LaunchRequest> {
+        self.prepare_fleet(spec, token, count).await
+    }
+
+    async fn launch(&self, request: &LaunchRequest) -> CloudResult<LaunchOutcome> {
+        self.send_fleet(request).await
+    }
+
+    async fn launched_with(&self, token: &str) -> CloudResult<Vec<Instance>> {
+        describe(&self.ec2, &self.settings.cluster_name, filter(format!("tag:{LAUNCH_TOKEN_TAG}"), [token])).await
+    }
+
+    async fn instances(&self) -> CloudResult<Vec<Instance>> {
+        let states = ["pending", "running", "stopping", "stopped", "shutting-down"];
+        describe(&self.ec2, &self.settings.cluster_name, filter("instance-state-name", states)).await
+    }
+
+    async fn instance(&self, id: &str) -> CloudResult<Option<Instance>> {
+        self.describer.ask(id).await
+    }
+
+    async fn health(&self, id: &str) -> CloudResult<Option<Health>> {
+        let request = self.ec2.client.describe_instance_status().instance_ids(id).include_all_instances(true);
+        let reply = self.ec2.call("DescribeInstanceStatus", request.send()).await.found()?;
+        Ok(reply.and_then(|reply| health(reply.instance_statuses().first()?)))
+    }
+
+    async fn terminate(&self, id: &str) -> CloudResult<()> {
+        self.terminator.ask(id).await
+    }
+
+    async fn tag(&self, instance: &Instance, node_claim: &str, node: &str) -> CloudResult<()> {
+        let wanted = [(NODE_CLAIM_TAG, node_claim), ("Name", node)].into_iter();
+        let missing = wanted.filter(|(key, _)| !instance.tags.contains_key(*key));
+        let missing = missing.take(tags::room(&instance.tags));
+        let missing: tags::Tags = missing.map(|(key, value)| (key.to_owned(), value.to_owned())).collect();
+        if missing.is_empty() {
+            return Ok(());
+        }
+        let request = self.ec2.client.create_tags().resources(&instance.id).set_tags(Some(tags::to_ec2(&missing)));
+        self.ec2.call("CreateTags", request.send()).await.map(drop)
+    }
+
+    async fn sweep_templates(&self, keep: &BTreeSet<String>) -> CloudResult<usize> {
+        self.delete_idle_templates(keep).await
+    }
+}
+
+pub(crate) fn describer(ec2: Arc<Ec2>, cluster: String) -> Batcher<Option<Instance>> {
+    Batcher::new("DescribeInstances", move |ids| {
+        let (ec2, cluster) = (Arc::clone(&ec2), cluster.clone());
+        async move {
+            let listed = describe(&ec2, &cluster, filter("instance-id", &ids)).await;
+            if listed.as_ref().is_err_and(may_be_zonal) {
+                return futures::future::join_all(ids.iter().map(|id| describe_one(&ec2, &cluster, id))).await;
+            }
+            let find = |id: &String| Ok(listed.as_ref().map_err(Clone::clone)?.iter().find(|i| i.id == *id).cloned());
+            ids.iter().map(find).collect()
+        }
+    })
+}
+
+pub(crate) fn terminator(ec2: Arc<Ec2>) -> Batcher<()> {
+    Batcher::new("TerminateInstances", move |ids| {
+        let ec2 = Arc::clone(&ec2);
+        async move {
+            ec2.wait_to_end(ids.len()).await;
+            match terminate(&ec2, &ids).await {
+                // One instance that is unknown, protected or in an impaired zone fails the call for all.
+                Err(error) if (error.is_final() || may_be_zonal(&error)) && ids.len() > 1 => {
+                    futures::future::join_all(ids.chunks(1).map(|id| terminate(&ec2, id))).await
+                }
+                answer => vec![answer; ids.len()],
+            }
+        }
+    })
+}
+
+async fn terminate(ec2: &Ec2, ids: &[String]) -> CloudResult<()> {
+    let request = ec2.client.terminate_instances().set_instance_ids(Some(ids.to_vec()));
+    ec2.call("TerminateInstances", request.send()).await.map(drop)
+}
+
+async fn describe(ec2: &Ec2, cluster: &str, which: Filter) -> CloudResult<Vec<Instance>> {
+    let request = ec2.client.describe_instances().filters(which).filters(tags::cluster_filter(cluster));
+    let (pages, mut instances) = (request.max_results(1000).into_paginator().send(), Vec::new());
+    ec2.pages("DescribeInstances", pages, |page| instances.extend(owned(cluster, &page))).await?;
+    Ok(instances)
+}
+
+/// While a zone is impaired, EC2 fails every call but those that name only instances elsewhere, by id.
+fn may_be_zonal(error: &CloudError) -> bool {
+    error.kind == ErrorKind::Unavailable
+}
+
+async fn describe_one(ec2: &Ec2, cluster: &str, id: &str) -> CloudResult<Option<Instance>> {
+    let reply = ec2.call("DescribeInstances", ec2.client.describe_instances().instance_ids(id).send()).await.found()?;
+    Ok(reply.and_then(|reply| owned(cluster, &reply).find(|instance| instance.id == id)))
+}
+
+fn owned(cluster: &str, reply: &DescribeInstancesOutput) -> impl Iterator<Item = Instance> {
+    let instances = reply.reservations().iter().flat_map(|group| group.instances());
+    instances.filter_map(convert).filter(move |instance| tags::is_owned(cluster, &instance.tags))
+}
+
+/// Only the id is insisted on: an instance that is left out would be taken for gone.
+fn convert(instance: &ec2::Instance) -> Option<Instance> {
+    let text = |text: Option<&str>| text.unwrap_or_default().to_owned();
+    let placement = instance.placement();
+    let capacity_type = capacity_type(instance);
+    let interface_types = instance.network_interfaces().iter().filter_map(|interface| interface.interface_type());
+    let reason = instance.state_reason().and_then(|reason| reason.message()).or(instance.state_transition_reason());
+    Some(Instance {
+        id: instance.instance_id.clone()?,
+        instance_type: text(instance.instance_type().map(|kind| kind.as_str())),
+        zone: text(placement.and_then(|placement| placement.availability_zone())),
+        subnet: text(instance.subnet_id()),
+        image: text(instance.image_id()),
+        capacity_type,
+        reservation: instance.capacity_reservation_id.clone().filter(|_| capacity_type == CapacityType::Reserved),
+        state: match instance.state().and_then(|state| state.name()) {
+            Some(InstanceStateName::Running) => InstanceState::Running,
+            Some(InstanceStateName::Stopping) => InstanceState::Stopping,
+            Some(InstanceStateName::Stopped) => InstanceState::Stopped,
+            Some(InstanceStateName::ShuttingDown) => InstanceState::ShuttingDown,
+            Some(InstanceStateName::Terminated) => InstanceState::Terminated,
+            _ => InstanceState::Pending,
+        },
+        state_reason: reason.filter(|reason| !reason.is_empty()).map(str::to_owned),
+        launched_at: instance.launch_time().and_then(timestamp).unwrap_or_else(jiff::Timestamp::now),
+        tags: tags::from_ec2(instance.tags()),
+        security_groups: instance.security_groups().iter().filter_map(|group| group.group_id.clone()).collect(),
+        placement_group: placement.and_then(|placement| placement.group_id.clone()).filter(|id| !id.is_empty()),
+        partition: Some(count(placement.and_then(|placement| placement.partition_number()))).filter(|n| *n > 0),
+        has_efa: interface_types.into_iter().any(|kind| kind.starts_with("efa")),
+    })
+}
+
+/// An instance that merely happened into an open reservation is on-demand.
+fn capacity_type(instance: &ec2::Instance) -> CapacityType {
+    let preference = instance.capacity_reservation_specification().and_then(|s| s.capacity_reservation_preference());
+    let on_purpose = preference == Some(&ec2::CapacityReservationPreference::CapacityReservationsOnly);
+    match instance.instance_lifecycle() {
+        Some(InstanceLifecycleType::Spot) => CapacityType::Spot,
+        _ if instance.spot_instance_request_id.is_some() => CapacityType::Spot,
+        Some(InstanceLifecycleType::CapacityBlock) => CapacityType::Reserved,
+        _ if on_purpose && instance.capacity_reservation_id.is_some() => CapacityType::Reserved,
+        _ => CapacityType::OnDemand,
+    }
+}

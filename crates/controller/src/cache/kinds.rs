@@ -1,0 +1,161 @@
+//! The kinds that are watched, and how each gets into the snapshot.
+
+use std::{any::Any, sync::Arc};
+
+use k8s_openapi::apimachinery::pkg::apis::meta::v1::ObjectMeta;
+use kube::api::ApiResource;
+use serde::de::DeserializeOwned;
+use tenon_model::{self as model, Invalid, Key, ObjectKey, ObjectRef, Pod, Snapshot, Stored};
+use tracing::warn;
+
+use super::{State, UNSCHEDULABLE_POD};
+
+/// Each needs `list` and `watch` in the chart's ClusterRole.
+pub(super) static ALL: &[Kind] = &[
+    Kind::of::<model::Pod>("pods", &["v1"]),
+    Kind::of::<model::Node>("nodes", &["v1"]),
+    Kind::of::<model::Namespace>("namespaces", &["v1"]),
+    Kind::of::<model::VolumeClaim>("persistentvolumeclaims", &["v1"]),
+    Kind::of::<model::Volume>("persistentvolumes", &["v1"]),
+    Kind::of::<model::PodTemplate>("podtemplates", &["v1"]),
+    Kind::of::<model::DaemonSet>("daemonsets", &["apps/v1"]),
+    Kind::of::<model::PriorityClass>("priorityclasses", &["scheduling.k8s.io/v1"]),
+    Kind::of::<model::RuntimeClass>("runtimeclasses", &["node.k8s.io/v1"]),
+    Kind::of::<model::PodBudget>("poddisruptionbudgets", &["policy/v1"]),
+    Kind::of::<model::StorageClass>("storageclasses", &["storage.k8s.io/v1"]),
+    Kind::of::<model::AttachLimits>("csinodes", &["storage.k8s.io/v1"]),
+    Kind::of::<model::VolumeAttachment>("volumeattachments", &["storage.k8s.io/v1"]),
+    Kind::of::<model::NodePool>("nodepools", &["karpenter.sh/v1"]),
+    Kind::of::<model::NodeClaim>("nodeclaims", &["karpenter.sh/v1"]),
+    Kind::of::<model::NodeClass>("ec2nodeclasses", &["karpenter.k8s.aws/v1"]),
+    Kind::of::<model::NodeOverlay>("nodeoverlays", &["karpenter.sh/v1alpha1"]).optional(),
+    Kind::of::<model::ProvisioningRequest>("provisioningrequests", &["autoscaling.x-k8s.io/v1"]).optional(),
+    Kind::of::<model::CapacityBuffer>("capacitybuffers", &["autoscaling.x-k8s.io/v1beta1"]).optional(),
+    Kind::of::<model::device::DeviceClass>("deviceclasses", DRA).optional(),
+    Kind::of::<model::device::ResourceSlice>("resourceslices", DRA).optional(),
+    Kind::of::<model::device::ResourceClaim>("resourceclaims", DRA).optional(),
+    Kind::of::<model::device::ResourceClaimTemplate>("resourceclaimtemplates", DRA).optional(),
+    Kind::of::<model::device::DeviceTaintRule>("devicetaintrules", TAINT_RULES).optional(),
+    Kind::of::<model::device::DeviceProfile>("deviceprofiles", &["tenon.sh/v1alpha1"]).optional(),
+];
+
+const DRA: &[&str] = &["resource.k8s.io/v1"];
+const TAINT_RULES: &[&str] = &["resource.k8s.io/v1", "resource.k8s.io/v1beta2", "resource.k8s.io/v1alpha3"];
+
+pub(super) fn named(name: &str) -> Option<&'static Kind> {
+    ALL.iter().find(|kind| kind.name == name)
+}
+
+/// Stores an object that has been decoded, and returns the topics that changed. Decoding needs no lock; this does.
+type Store = Box<dyn FnOnce(&mut State, &ObjectRef) -> Vec<&'static str>>;
+
+pub(super) struct Kind {
+    pub name: &'static str,
+    plural: &'static str,
+    /// The first that the cluster serves is used.
+    api_versions: &'static [&'static str],
+    /// Whether Tenon works on a cluster that lacks it.
+    pub is_optional: bool,
+    pub decode: fn(&str) -> Store,
+    pub remove: fn(&mut State, &ObjectRef),
+    pub held: fn(&Snapshot) -> Vec<ObjectRef>,
+}
+
+impl Kind {
+    const fn of<T>(plural: &'static str, api_versions: &'static [&'static str]) -> Self
+    where
+        T: Stored<Source: DeserializeOwned> + PartialEq,
+    {
+        Self {
+            name: T::KIND,
+            plural,
+            api_versions,
+            is_optional: false,
+            decode: decode::<T>,
+            remove: remove::<T>,
+            held: |snapshot| T::table(snapshot).keys().map(|key| key.refer(T::KIND)).collect(),
+        }
+    }
+
+    const fn optional(self) -> Self {
+        Self { is_optional: true, ..self }
+    }
+
+    pub(super) fn refer(&self, namespace: &str, name: &str) -> ObjectRef {
+        match namespace {
+            "" => ObjectRef::cluster(self.name, name),
+            _ => ObjectRef::namespaced(self.name, &ObjectKey::new(namespace, name)),
+        }
+    }
+
+    pub(super) fn resources(&self) -> impl Iterator<Item = ApiResource> {
+        self.api_versions.iter().map(|api_version| {
+            let (group, version) = api_version.split_once('/').unwrap_or(("", api_version));
+            ApiResource {
+                group: group.to_owned(),
+                version: version.to_owned(),
+                api_version: (*api_version).to_owned(),
+                kind: self.name.to_owned(),
+                plural: self.plural.to_owned(),
+            }
+        })
+    }
+}
+
+fn key_of<T: Stored>(object: &ObjectRef) -> T::Key {
+    let (name, namespace) = (Some(object.name.clone()), object.namespace.clone());
+    Key::of(&ObjectMeta { name, namespace, ..Default::default() })
+}
+
+fn decode<T: Stored<Source: DeserializeOwned> + PartialEq>(json: &str) -> Store {
+    let decoded = serde_json::from_str(json).map_err(|error| locate::<T::Source>(json, &error));
+    match decoded.and_then(|source| T::convert(&source)) {
+        Ok(value) => Box::new(|state, object| insert(state, object, value)),
+        Err(fault) => Box::new(|state, object| reject::<T>(state, object, fault)),
+    }
+}
+
+/// Decodes again to name the field, which is too slow to do for every object.
+fn locate<S: DeserializeOwned>(json: &str, error: &serde_json::Error) -> Invalid {
+    let traced = serde_path_to_error::deserialize::<_, S>(&mut serde_json::Deserializer::from_str(json));
+    let cause = error.to_string();
+    let cause = cause.rsplit_once(" at line ").map_or(cause.as_str(), |(cause, _)| cause);
+    Invalid::new(traced.err().map(|traced| traced.path().to_string()).unwrap_or_default(), cause)
+}
+
+fn insert<T: Stored + PartialEq>(state: &mut State, object: &ObjectRef, mut value: T) -> Vec<&'static str> {
+    let key = key_of::<T>(object);
+    if let Some(pod) = (&mut value as &mut dyn Any).downcast_mut::<Pod>() {
+        state.interner.intern(pod);
+    } else if let Some(claim) = (&mut value as &mut dyn Any).downcast_mut() {
+        state.interner.intern_claim(claim);
+    }
+    let old = T::table(&state.snapshot).get(&key).cloned();
+    if old.as_deref() == Some(&value) {
+        return Vec::new();
+    }
+    Arc::make_mut(&mut state.snapshot).insert(key.clone(), value);
+    let (old, new) = (as_pod(old), as_pod(T::table(&state.snapshot).get(&key).cloned()));
+    state.reindex(old.as_deref(), new.as_ref());
+    let turned_down = |pod: Option<Arc<Pod>>| pod.is_some_and(|pod| pod.unschedulable && pod.is_pending());
+    if turned_down(new) && !turned_down(old) { vec![T::KIND, UNSCHEDULABLE_POD] } else { vec![T::KIND] }
+}
+
+fn reject<T: Stored>(state: &mut State, object: &ObjectRef, fault: Invalid) -> Vec<&'static str> {
+    if state.snapshot.unusable.get(object) == Some(&fault) {
+        return Vec::new();
+    }
+    warn!(%object, %fault, "an object cannot be used and is left out");
+    remove::<T>(state, object);
+    Arc::make_mut(&mut state.snapshot).reject::<T>(&key_of::<T>(object), fault);
+    vec![T::KIND]
+}
+
+fn remove<T: Stored>(state: &mut State, object: &ObjectRef) {
+    let old = Arc::make_mut(&mut state.snapshot).remove::<T>(&key_of::<T>(object));
+    state.reindex(as_pod(old).as_deref(), None);
+}
+
+fn as_pod<T: Stored>(value: Option<Arc<T>>) -> Option<Arc<Pod>> {
+    (value? as Arc<dyn Any + Send + Sync>).downcast().ok()
+}

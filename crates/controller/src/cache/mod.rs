@@ -1,0 +1,307 @@
+//! The controller's only copy of the cluster: a [`Snapshot`], kept current by watches and by our own writes.
+//!
+//! `kinds` lists what is watched, `watch` feeds the cache, and [`load`] reads the same kinds once.
+
+mod kinds;
+mod raw;
+mod watch;
+
+use std::{
+    collections::{BTreeMap, HashMap, HashSet},
+    sync::{Arc, Weak},
+    time::Duration,
+};
+
+use parking_lot::Mutex;
+use tenon_model::{Interner, ObjectKey, ObjectRef, Pod, Snapshot};
+use tokio::{sync::Notify, time::Instant};
+
+use self::kinds::Kind;
+pub use self::watch::load;
+pub(crate) use self::{
+    raw::Identity,
+    watch::{list_json, watch_all},
+};
+
+/// A topic beside the kinds' names: kube-scheduler has turned down a pod that it had not turned down before.
+pub const UNSCHEDULABLE_POD: &str = "UnschedulablePod";
+/// A topic beside the kinds' names: offerings or prices have changed.
+pub const CATALOG: &str = "Catalog";
+
+/// A watch that is resumed says nothing, so it counts as sound again when it has not failed for this long.
+const RECOVERY: Duration = Duration::from_secs(5);
+
+/// The kinds that are watched, each in its newest version.
+pub(crate) fn watched() -> impl Iterator<Item = kube::api::ApiResource> {
+    kinds::ALL.iter().filter_map(|kind| kind.resources().next())
+}
+
+#[derive(Default)]
+pub struct Cache {
+    state: Mutex<State>,
+    subscribers: Mutex<Vec<(&'static [&'static str], Weak<Notify>)>>,
+}
+
+#[derive(Default)]
+struct State {
+    /// Copied on write, and only while a reader still holds the previous state.
+    snapshot: Arc<Snapshot>,
+    interner: Interner,
+    pods_by_node: HashMap<String, Vec<Arc<Pod>>>,
+    /// The last `resourceVersion` of each object that we may write, to order our writes against watch events.
+    versions: HashMap<ObjectRef, u64>,
+    /// The kinds that have been listed in full, and whether the cluster serves them.
+    served: HashMap<&'static str, bool>,
+    /// The first and the last failure of each kind's latest run of them.
+    failures: BTreeMap<&'static str, (Instant, Instant)>,
+}
+
+/// Where a reading of an object came from.
+#[derive(Clone, Copy, PartialEq, Eq)]
+enum Origin {
+    Watch,
+    Creation,
+    Write,
+}
+
+impl Cache {
+    /// The cluster at this moment. Drop it soon: while it is held, the next change copies the tables.
+    pub fn snapshot(&self) -> Arc<Snapshot> {
+        Arc::clone(&self.state.lock().snapshot)
+    }
+
+    /// The pods that are bound to a node, finished ones included.
+    pub fn pods_on(&self, node: &str) -> Vec<Arc<Pod>> {
+        self.state.lock().pods_by_node.get(node).cloned().unwrap_or_default()
+    }
+
+    /// Whether the cluster serves a kind, in any version that we read.
+    pub fn serves(&self, kind: &str) -> bool {
+        self.state.lock().served.get(kind) == Some(&true)
+    }
+
+    /// The kinds that have not been listed in full yet.
+    pub fn unsynced(&self) -> Vec<&'static str> {
+        let state = self.state.lock();
+        kinds::ALL.iter().map(|kind| kind.name).filter(|name| !state.served.contains_key(name)).collect()
+    }
+
+    /// The kind whose watch has been failing for longest, and since when.
+    pub(crate) fn failing(&self) -> Option<(Instant, &'static str)> {
+        let state = self.state.lock();
+        let current = state.failures.iter().filter(|(_, (_, last))| last.elapsed() < RECOVERY);
+        current.map(|(kind, (first, _))| (*first, *kind)).min()
+    }
+
+    fn note_failure(&self, kind: &Kind) {
+        let (mut state, now) = (self.state.lock(), Instant::now());
+        let run = state.failures.get(kind.name).filter(|(_, last)| last.elapsed() < RECOVERY);
+        let first = run.map_or(now, |(first, _)| *first);
+        state.failures.insert(kind.name, (first, now));
+    }
+
+    /// Notified after each change to one of `topics`. Changes that nobody was waiting for count as one.
+    pub fn subscribe(&self, topics: &'static [&'static str]) -> Arc<Notify> {
+        let notify = Arc::new(Notify::new());
+        self.subscribers.lock().push((topics, Arc::downgrade(&notify)));
+        notify
+    }
+
+    /// Wakes the loops that follow a topic.
+    pub fn announce(&self, topic: &str) {
+        self.subscribers.lock().retain(|(topics, notify)| {
+            let Some(notify) = notify.upgrade() else { return false };
+            if topics.contains(&topic) {
+                notify.notify_one();
+            }
+            true
+        });
+    }
+
+    /// Changes a part of the snapshot that no watch fills.
+    pub fn amend(&self, topic: &str, change: impl FnOnce(&mut Snapshot)) {
+        change(Arc::make_mut(&mut self.state.lock().snapshot));
+        self.announce(topic);
+    }
+
+    /// Takes in an object as a watch would.
+    pub fn observe(&self, kind: &str, json: &str) {
+        self.take_in(kind, json, Origin::Watch);
+    }
+
+    pub(crate) fn created(&self, kind: &str, json: &str) {
+        self.take_in(kind, json, Origin::Creation);
+    }
+
+    pub(crate) fn written(&self, kind: &str, json: &str) {
+        self.take_in(kind, json, Origin::Write);
+    }
+
+    /// A write found that the object, which we hold at `version`, no longer exists.
+    pub(crate) fn missed(&self, kind: &str, key: &ObjectKey, version: Option<&str>) {
+        let Some(kind) = kinds::named(kind) else { return };
+        let object = kind.refer(&key.namespace, &key.name);
+        let held = self.state.lock().versions.get(&object).copied();
+        if held.is_some() && held == version.and_then(|version| version.parse().ok()) {
+            self.remove(kind, &object);
+        }
+    }
+
+    fn take_in(&self, kind: &str, json: &str, origin: Origin) {
+        if let (Some(kind), Ok(identity)) = (kinds::named(kind), Identity::of(json)) {
+            self.put(kind, &identity, json, origin);
+        }
+    }
+
+    fn put(&self, kind: &Kind, identity: &Identity, json: &str, origin: Origin) {
+        let object = kind.refer(&identity.namespace, &identity.name);
+        let store = (kind.decode)(json);
+        let mut state = self.state.lock();
+        if state.admit(&object, identity, origin) {
+            let topics = store(&mut state, &object);
+            drop(state);
+            topics.into_iter().for_each(|topic| self.announce(topic));
+        }
+    }
+
+    fn remove(&self, kind: &Kind, object: &ObjectRef) {
+        let mut state = self.state.lock();
+        state.versions.remove(object);
+        (kind.remove)(&mut state, object);
+        drop(state);
+        self.announce(kind.name);
+    }
+
+    /// Returns what is held of a kind, for the list to strike off. A list outranks any version seen before it began,
+    /// since versions go backwards when etcd is restored.
+    fn begin_list(&self, kind: &Kind) -> HashSet<ObjectRef> {
+        let mut state = self.state.lock();
+        state.versions.iter_mut().filter(|(object, _)| object.kind == kind.name).for_each(|(_, version)| *version = 0);
+        let unusable = state.snapshot.unusable.keys().filter(|object| object.kind == kind.name).cloned();
+        (kind.held)(&state.snapshot).into_iter().chain(unusable).collect()
+    }
+
+    fn end_list(&self, kind: &Kind, unlisted: HashSet<ObjectRef>, served: bool) {
+        unlisted.iter().for_each(|object| self.remove(kind, object));
+        self.state.lock().served.insert(kind.name, served);
+    }
+}
+
+impl State {
+    /// Whether a reading is newer than what is held. The reply to a write never brings back a deleted object.
+    fn admit(&mut self, object: &ObjectRef, identity: &Identity, origin: Origin) -> bool {
+        let version = identity.resource_version.as_deref().and_then(|version| version.parse().ok());
+        // Pods are many, and no decision waits for our own write to one.
+        let Some(version) = version.filter(|_| object.kind != "Pod") else { return origin != Origin::Write };
+        let is_news = self.versions.get(object).map_or(origin != Origin::Write, |held| *held < version);
+        if is_news {
+            self.versions.insert(object.clone(), version);
+        }
+        is_news
+    }
+
+    fn reindex(&mut self, old: Option<&Pod>, new: Option<&Arc<Pod>>) {
+        if let Some(Pod { key, node_name: Some(node), .. }) = old
+            && let Some(pods) = self.pods_by_node.get_mut(node)
+        {
+            pods.retain(|pod| pod.key != *key);
+            if pods.is_empty() {
+                self.pods_by_node.remove(node);
+            }
+        }
+        if let Some(pod) = new
+            && let Some(node) = &pod.node_name
+        {
+            self.pods_by_node.entry(node.clone()).or_default().push(Arc::clone(pod));
+        }
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use futures::FutureExt;
+    use serde_json::json;
+
+    use super::*;
+
+    fn node(name: &str, version: u32, label: &str) -> String {
+        json!({"metadata": {"name": name, "resourceVersion": version.to_string(), "labels": {"l": label}}}).to_string()
+    }
+
+    fn labels(cache: &Cache) -> Vec<String> {
+        cache.snapshot().nodes.values().map(|node| node.labels["l"].clone()).collect()
+    }
+
+    #[test]
+    fn the_newest_reading_wins_whichever_arrives_last() {
+        let cache = Cache::default();
+        cache.observe("Node", &node("a", 1, "first"));
+        cache.written("Node", &node("a", 3, "ours"));
+        cache.observe("Node", &node("a", 2, "late event"));
+        assert_eq!(labels(&cache), ["ours"]);
+        cache.observe("Node", &node("a", 5, "theirs"));
+        cache.written("Node", &node("a", 4, "late reply"));
+        cache.written("Node", &node("deleted", 6, "late reply"));
+        assert_eq!(labels(&cache), ["theirs"]);
+    }
+
+    #[test]
+    fn a_list_drops_what_it_lacks_but_not_what_was_created_while_it_ran() {
+        let (cache, kind) = (Cache::default(), kinds::named("Node").unwrap());
+        cache.observe("Node", &node("a", 1, "deleted unseen"));
+        let unlisted = cache.begin_list(kind);
+        cache.created("Node", &node("b", 2, "new"));
+        cache.end_list(kind, unlisted, true);
+        assert_eq!(labels(&cache), ["new"]);
+    }
+
+    #[test]
+    fn an_undecodable_object_is_set_aside_until_it_is_mended() {
+        let cache = Cache::default();
+        cache.observe("Node", r#"{"metadata": {"name": "a", "resourceVersion": "1"}, "spec": {"taints": 7}}"#);
+        assert_eq!(cache.snapshot().unusable[&ObjectRef::cluster("Node", "a")].field, "spec.taints");
+        cache.observe("Node", &node("a", 2, "mended"));
+        assert_eq!((labels(&cache), cache.snapshot().unusable.len()), (vec!["mended".to_owned()], 0));
+    }
+
+    #[test]
+    fn a_change_to_fields_that_are_not_kept_wakes_nobody() {
+        let cache = Cache::default();
+        cache.observe("Node", &node("a", 1, "same"));
+        let changes = cache.subscribe(&["Node"]);
+        cache.observe("Node", &node("a", 2, "same"));
+        assert!(changes.notified().now_or_never().is_none());
+        cache.observe("Node", &node("a", 3, "other"));
+        assert!(changes.notified().now_or_never().is_some());
+    }
+
+    #[test]
+    fn equal_node_claims_share_their_terms_and_read_back_whole() {
+        let claim = |name: &str| {
+            json!({
+                "apiVersion": "karpenter.sh/v1", "kind": "NodeClaim", "metadata": {"name": name, "labels": {"l": "v"}},
+                "spec": {
+                    "nodeClassRef": {"group": "g", "kind": "k", "name": "n"}, "expireAfter": "720h",
+                    "requirements": [{"key": "l", "operator": "In", "values": ["v"], "minValues": 1}],
+                    "resources": {"requests": {"cpu": "1000m"}},
+                },
+                "status": {"providerID": name, "capacity": {"cpu": "4"}, "allocatable": {"cpu": "3920m"}},
+            })
+        };
+        let cache = Cache::default();
+        ["a", "b"].iter().for_each(|name| cache.observe("NodeClaim", &claim(name).to_string()));
+        let claims = &cache.snapshot().node_claims;
+        assert!(std::ptr::eq(claims["a"].labels(), claims["b"].labels()));
+        assert_eq!(json!(claims["b"].to_api()), claim("b"));
+    }
+
+    #[test]
+    fn pods_are_found_by_their_node_until_they_go() {
+        let (cache, kind) = (Cache::default(), kinds::named("Pod").unwrap());
+        let pod = json!({"metadata": {"namespace": "n", "name": "p"}, "spec": {"nodeName": "a", "containers": []}});
+        cache.observe("Pod", &pod.to_string());
+        assert_eq!(cache.pods_on("a").len(), 1);
+        cache.remove(kind, &kind.refer("n", "p"));
+        assert!(cache.pods_on("a").is_empty());
+    }
+}

@@ -1,0 +1,33 @@
+//! What the loops share.
+
+use std::sync::Arc;
+
+use crate::{
+    Settings,
+    cache::Cache,
+    cloud::Cloud,
+    inventory::Inventory,
+    opening::Withheld,
+    provision::Placements,
+    runtime::{api::ApiServer, events::Events, leader::Leadership, metrics::Metrics},
+    stall::Stall,
+};
+
+pub struct Context {
+    pub settings: Settings,
+    pub cache: Arc<Cache>,
+    pub api: ApiServer,
+    pub events: Events,
+    pub metrics: Arc<Metrics>,
+    pub cloud: Arc<dyn Cloud>,
+    pub inventory: Arc<Inventory>,
+    /// Check it before each call that changes something in AWS. Writes through `api` check it themselves.
+    pub leadership: Arc<Leadership>,
+    /// Where the last plan put the pending pods.
+    pub placements: Placements,
+    pub(crate) withheld: Withheld,
+    /// Held from taking a snapshot to plan on until the plan's NodeClaims exist, so that no room, limit or reservation
+    /// is spent twice.
+    pub planning: tokio::sync::Mutex<()>,
+    pub(crate) stall: Stall,
+}

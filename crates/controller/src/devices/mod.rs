@@ -1,0 +1,8 @@
+//! Keeps the prediction of devices honest: `learning` stores what real nodes show, and `profiles` tells the author of
+//! a DeviceProfile what it describes.
+
+mod learning;
+mod profiles;
+
+pub(crate) use learning::Learner;
+pub(crate) use profiles::Profiles;

@@ -1,0 +1,179 @@
+//! Gives each NodeClaim exactly one instance, across crashes and lost replies.
+//!
+//! This file groups equal NodeClaims into launches and finds the launches that were interrupted. `record` is what
+//! survives a crash, and `fleet` carries a launch out.
+
+mod fleet;
+mod record;
+
+use std::{
+    collections::{BTreeMap, HashMap},
+    sync::Arc,
+    time::Duration,
+};
+
+use async_trait::async_trait;
+use jiff::Timestamp;
+use tenon_api::{Condition, ConditionStatus, Conditions, EC2NodeClass, condition::READY, nodeclaim::LAUNCHED};
+use tenon_catalog::InstanceType;
+use tenon_model::{NodeClaim, Snapshot};
+use tokio::time::Instant;
+
+pub(crate) use self::record::Record;
+use crate::{
+    Context, Result,
+    cache::CATALOG,
+    cloud::{LaunchSpec, NothingToLaunch, record_batch},
+    lifecycle::{self, Ending},
+    runtime::{jobs::Jobs, reconciler::Reconciler},
+};
+
+const STEP: &str = "launch";
+/// Every member's record names all the others, so the cost of a launch grows with the square of this.
+const MOST_MEMBERS: usize = 50;
+/// Keeps one pass short; the next follows at once.
+const MOST_PER_PASS: usize = 500;
+/// NodeClaims of one plan are created one by one. Waiting for the rest saves CreateFleet calls.
+const BATCH_IDLE: Duration = Duration::from_millis(35);
+const BATCH_MAX: Duration = Duration::from_secs(1);
+
+#[derive(Default)]
+pub(crate) struct Launcher {
+    /// How many NodeClaims waited at the last pass, when that number last grew, and when the first came.
+    batch: Option<(usize, Instant, Instant)>,
+}
+
+#[async_trait]
+impl Reconciler for Launcher {
+    fn name(&self) -> &'static str {
+        "launch"
+    }
+
+    fn wakes_on(&self) -> &'static [&'static str] {
+        &["NodeClaim", "EC2NodeClass", CATALOG]
+    }
+
+    fn pause(&self) -> Duration {
+        BATCH_IDLE
+    }
+
+    async fn pass(&mut self, cx: &Arc<Context>, jobs: &mut Jobs) -> Result<Duration> {
+        let snapshot = cx.cache.snapshot();
+        let mut interrupted: BTreeMap<String, (Record, Vec<Arc<NodeClaim>>)> = BTreeMap::new();
+        let mut waiting = Vec::new();
+        for claim in snapshot.node_claims.values().filter(|claim| claim.is_managed()) {
+            if let Some(record) = Record::of(claim) {
+                let token = record.request.token.clone();
+                interrupted.entry(token).or_insert((record, Vec::new())).1.push(Arc::clone(claim));
+            } else if claim.provider_id().is_none() && claim.deletion().is_none() && jobs.is_free(STEP, &claim.name) {
+                waiting.push(Arc::clone(claim));
+            }
+        }
+        for (record, holders) in interrupted.into_values() {
+            jobs.start_for_all(STEP, names(&holders), fleet::resume(Arc::clone(cx), record));
+        }
+        let gathered_for = self.batch.map_or(Duration::ZERO, |(.., opened)| opened.elapsed());
+        if self.is_gathering(waiting.len()) {
+            return Ok(Duration::ZERO);
+        }
+        waiting.truncate(MOST_PER_PASS);
+        start(cx, jobs, &snapshot, waiting, gathered_for);
+        Ok(Duration::from_mins(1))
+    }
+}
+
+impl Launcher {
+    fn is_gathering(&mut self, waiting: usize) -> bool {
+        let now = Instant::now();
+        let (before, grew, opened) = self.batch.take().unwrap_or((0, now, now));
+        let grew = if waiting > before { now } else { grew };
+        let gathering = (1..MOST_PER_PASS).contains(&waiting) && now - grew < BATCH_IDLE && now - opened < BATCH_MAX;
+        self.batch = gathering.then_some((waiting, grew, opened));
+        gathering
+    }
+}
+
+fn start(cx: &Arc<Context>, jobs: &mut Jobs, snapshot: &Snapshot, claims: Vec<Arc<NodeClaim>>, gathered_for: Duration) {
+    let catalog = cx.inventory.catalog();
+    let mut classes: HashMap<String, (Arc<EC2NodeClass>, Vec<InstanceType>)> = HashMap::new();
+    let mut launches: Vec<(LaunchSpec, Vec<Arc<NodeClaim>>)> = Vec::new();
+    for claim in claims {
+        let spec = usable_class(snapshot, &claim).and_then(|class| {
+            let resolve = || (Arc::new(class.clone()), catalog.instance_types(class));
+            let (class, types) = classes.entry(claim.class_name().to_owned()).or_insert_with(resolve);
+            Ok(LaunchSpec::new(&claim.to_api(), class, types)?)
+        });
+        match spec {
+            Ok(spec) => match launches.iter_mut().find(|(other, all)| all.len() < MOST_MEMBERS && *other == spec) {
+                Some((_, members)) => members.push(claim),
+                None => launches.push((spec, vec![claim])),
+            },
+            Err(obstacle) => jobs.start(STEP, &claim.name.clone(), refuse(Arc::clone(cx), claim, obstacle)),
+        }
+    }
+    for (spec, members) in launches {
+        record_batch(&cx.metrics, "create_fleet", members.len(), gathered_for);
+        jobs.start_for_all(STEP, names(&members), fleet::begin(Arc::clone(cx), spec, members));
+    }
+}
+
+fn names(claims: &[Arc<NodeClaim>]) -> Vec<String> {
+    claims.iter().map(|claim| claim.name.clone()).collect()
+}
+
+/// Why a NodeClaim cannot be sent to EC2.
+enum Obstacle {
+    /// Its class is still being looked at.
+    Wait(String),
+    GiveUp(Box<Ending>),
+}
+
+impl From<NothingToLaunch> for Obstacle {
+    fn from(cause: NothingToLaunch) -> Self {
+        let message = cause.to_string();
+        Self::GiveUp(Box::new(match cause {
+            NothingToLaunch::Shortages(_) => Ending::blameless(
+                Condition::failed(LAUNCHED, "InsufficientCapacityError", message),
+                "insufficient_capacity",
+            ),
+            // Planning again may well give the same NodeClaim, so this counts against the pool.
+            _ => Ending::fruitless(Condition::failed(LAUNCHED, "NoCompatibleInstanceTypes", message), "launch_failed"),
+        }))
+    }
+}
+
+fn usable_class<'a>(snapshot: &'a Snapshot, claim: &NodeClaim) -> Result<&'a EC2NodeClass, Obstacle> {
+    let about = |state: &str| format!("EC2NodeClass {} {state}", claim.class_name());
+    let unusable = |state: &str| match claim.pool_name() {
+        // Its pods may do better in another pool.
+        Some(_) => {
+            let condition = Condition::failed(LAUNCHED, "NodeClassNotReady", about(state));
+            Obstacle::GiveUp(Box::new(Ending::blameless(condition, "nodeclass_not_ready")))
+        }
+        None => Obstacle::Wait(about(state)),
+    };
+    let class = &snapshot.node_classes.get(claim.class_name()).ok_or_else(|| unusable("does not exist"))?.object;
+    if class.metadata.deletion_timestamp.is_some() {
+        return Err(unusable("is being deleted"));
+    }
+    let ready = class.status.as_ref().and_then(|status| status.conditions.find(READY));
+    match ready.filter(|ready| ready.observed_generation == class.metadata.generation) {
+        Some(ready) if ready.is_true() => Ok(class),
+        Some(ready) if ready.status == ConditionStatus::False => {
+            Err(unusable(&format!("is not ready: {}", ready.message)))
+        }
+        _ => Err(Obstacle::Wait(about("has not been checked yet"))),
+    }
+}
+
+async fn refuse(cx: Arc<Context>, claim: Arc<NodeClaim>, obstacle: Obstacle) -> Result<Duration> {
+    match obstacle {
+        Obstacle::GiveUp(ending) => lifecycle::give_up(&cx, &claim, *ending).await?,
+        Obstacle::Wait(message) => {
+            let waiting = Condition::unknown(LAUNCHED, "NodeClassNotReady", message);
+            let now = Timestamp::now();
+            cx.api.edit_claim(&claim, |claim| lifecycle::set_condition(claim, waiting.clone(), now)).await?;
+        }
+    }
+    Ok(Duration::from_millis(500))
+}

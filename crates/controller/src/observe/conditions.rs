@@ -1,0 +1,157 @@
+//! Status conditions, as the `operator_<kind>_status_condition_*` families.
+
+use std::{collections::HashMap, time::Duration};
+
+use jiff::Timestamp;
+use tenon_api::{Condition, ConditionStatus};
+use tenon_model::Snapshot;
+
+use crate::runtime::{
+    elapsed,
+    events::{Event, Subject},
+    metrics::{Counter, Histogram, Metrics},
+    page::{Page, Series},
+};
+
+struct Kind {
+    count: &'static str,
+    age: &'static str,
+    transitions: Counter,
+    lasted: Histogram,
+    read: for<'a> fn(&'a Snapshot) -> Vec<Reading<'a>>,
+    subject: fn(&Snapshot, &str) -> Option<Subject>,
+}
+
+macro_rules! kind {
+    ($name:literal, $objects:ident, $subject:expr, $read:expr) => {
+        Kind {
+            count: concat!("operator_", $name, "_status_condition_count"),
+            age: concat!("operator_", $name, "_status_condition_current_status_seconds"),
+            transitions: Counter::new(
+                concat!("operator_", $name, "_status_condition_transitions"),
+                "Changes of status",
+            ),
+            lasted: Histogram::seconds(
+                concat!("operator_", $name, "_status_condition_transition_seconds"),
+                "How long a condition had a status before it changed",
+            ),
+            read: $read,
+            subject: |snapshot, name| snapshot.$objects.get(name).map($subject),
+        }
+    };
+}
+
+static KINDS: [Kind; 4] = [
+    kind!("nodeclaim", node_claims, |it| Subject::of(&it.object), |snapshot| {
+        let claims = snapshot.node_claims.values();
+        readings(claims.filter_map(|it| Some((&it.name, &it.object.status.as_ref()?.conditions))))
+    }),
+    kind!("nodepool", node_pools, |it| Subject::of(&it.object), |snapshot| {
+        let pools = snapshot.node_pools.values();
+        readings(pools.filter_map(|it| Some((&it.name, &it.object.status.as_ref()?.conditions))))
+    }),
+    kind!("ec2nodeclass", node_classes, |it| Subject::of(&it.object), |snapshot| {
+        let classes = snapshot.node_classes.values();
+        readings(classes.filter_map(|it| Some((&it.name, &it.object.status.as_ref()?.conditions))))
+    }),
+    kind!("node", nodes, |it| Subject::node(it), node_readings),
+];
+
+struct Reading<'a> {
+    object: &'a str,
+    condition: &'a str,
+    status: &'a str,
+    reason: &'a str,
+    message: &'a str,
+    since: Option<Timestamp>,
+}
+
+fn readings<'a>(objects: impl Iterator<Item = (&'a String, &'a Vec<Condition>)>) -> Vec<Reading<'a>> {
+    let all = objects.flat_map(|(name, conditions)| conditions.iter().map(move |condition| (name, condition)));
+    all.map(|(object, it)| Reading {
+        object,
+        condition: &it.type_,
+        status: match it.status {
+            ConditionStatus::True => "True",
+            ConditionStatus::False => "False",
+            ConditionStatus::Unknown => "Unknown",
+        },
+        reason: &it.reason,
+        message: &it.message,
+        since: Some(it.since()),
+    })
+    .collect()
+}
+
+fn node_readings(snapshot: &Snapshot) -> Vec<Reading<'_>> {
+    let all = snapshot.nodes.values().flat_map(|node| node.conditions.iter().map(move |it| (&node.name, it)));
+    all.map(|(object, it)| Reading {
+        object,
+        condition: &it.kind,
+        status: &it.status,
+        reason: &it.reason,
+        message: "",
+        since: it.since,
+    })
+    .collect()
+}
+
+pub(super) fn write(page: &mut Page, snapshot: &Snapshot, now: Timestamp) {
+    for kind in &KINDS {
+        let series = |it: &Reading| {
+            Series::of([("name", it.object), ("type", it.condition), ("status", it.status), ("reason", it.reason)])
+        };
+        let readings = (kind.read)(snapshot);
+        page.gauge(kind.count, "1 for each condition of each object");
+        readings.iter().for_each(|reading| page.sample(kind.count, &series(reading), 1.0));
+        page.gauge(kind.age, "How long a condition has had its status");
+        readings.iter().for_each(|reading| page.sample(kind.age, &series(reading), reading.age(now).as_secs_f64()));
+    }
+}
+
+impl Reading<'_> {
+    fn age(&self, now: Timestamp) -> Duration {
+        self.since.map(|since| elapsed(since, now)).unwrap_or_default()
+    }
+
+    fn change_from(&self, before: &str) -> String {
+        let why = [self.reason, self.message].into_iter().filter(|text| !text.is_empty() && *text != self.condition);
+        why.fold(format!("went from {before} to {}", self.status), |text, why| text + ": " + why)
+    }
+}
+
+/// By kind, object and condition: its status, and since when it had that.
+type Statuses = HashMap<(usize, String, String), (String, Option<Timestamp>)>;
+
+/// What the last look found.
+#[derive(Default)]
+pub(super) struct Transitions(Option<Statuses>);
+
+impl Transitions {
+    /// Counts what has changed since the last call. The first only takes note. A condition that is new gets no Event.
+    pub(super) fn record(&mut self, snapshot: &Snapshot, metrics: &Metrics, now: Timestamp) -> Vec<Event> {
+        let (mut current, mut events) = (HashMap::new(), Vec::new());
+        for (index, kind) in KINDS.iter().enumerate() {
+            for it in (kind.read)(snapshot) {
+                let key = (index, it.object.to_owned(), it.condition.to_owned());
+                let before = self.0.as_ref().map(|known| known.get(&key));
+                if before.is_some_and(|before| before.is_none_or(|(status, _)| status != it.status)) {
+                    metrics.count(
+                        &kind.transitions,
+                        &[("type", it.condition), ("status", it.status), ("reason", it.reason)],
+                    );
+                    if let Some(((status, _), subject)) = before.flatten().zip((kind.subject)(snapshot, it.object)) {
+                        events.push(Event::normal(subject, it.condition, it.change_from(status)));
+                    }
+                    if let Some((status, Some(since))) = before.flatten() {
+                        let lasted = elapsed(*since, it.since.unwrap_or(now));
+                        metrics.time(&kind.lasted, &[("type", it.condition), ("status", status)], lasted);
+                    }
+                }
+                current.insert(key, (it.status.to_owned(), it.since));
+            }
+        }
+        self.0 = Some(current);
+        events
+    }
+}

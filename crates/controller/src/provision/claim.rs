@@ -1,0 +1,128 @@
+//! From a planned node to a NodeClaim.
+
+use std::time::Duration;
+
+use futures::{StreamExt, stream};
+use jiff::Timestamp;
+use k8s_openapi::apimachinery::pkg::apis::meta::v1::{ObjectMeta, OwnerReference};
+use kube::{Resource, ResourceExt};
+use tenon_api::{self as api, keys, nodeclaim::ResourceRequirements};
+use tenon_catalog::{Catalog, image_for, labels};
+use tenon_model::{NodeClass, NodePool, Snapshot};
+use tenon_planner::NewNode;
+use tracing::info;
+
+use crate::{
+    Context, Result, brake, nodeclass, nodepool,
+    purpose::{Opening, Purpose},
+    runtime::metrics::Counter,
+};
+
+const CREATIONS_AT_ONCE: usize = 16;
+const ATTEMPTS: u32 = 5;
+
+static CREATED: Counter = Counter::new("karpenter_nodeclaims_created", "NodeClaims that Tenon created");
+
+/// What a node is bought for. The caller sets its rank and how it opens.
+pub fn purpose(snapshot: &Snapshot, catalog: &Catalog, node: &NewNode, now: Timestamp) -> Purpose {
+    let pool = snapshot.node_pools.get(&node.pool);
+    let status = pool.and_then(|pool| snapshot.node_classes.get(pool.class_name())?.object.status.as_ref());
+    let type_labels = catalog.facts(&node.choice.instance_type).map(|facts| labels::of_type(facts));
+    let image = status.zip(type_labels).and_then(|(status, labels)| image_for(&status.amis, &labels));
+    let pods = node.pods.iter().filter_map(|key| snapshot.pods.get(key));
+    let used = node.devices.iter().filter(|devices| devices.used > 0);
+    Purpose {
+        version: Purpose::VERSION,
+        planned: now,
+        rank: 0,
+        opening: Opening::Free,
+        pods: node.pods.len(),
+        shapes: pods.map(|pod| pod.shape.digest().to_string()).collect(),
+        devices: used.map(|it| (it.driver.clone(), it.used)).collect(),
+        price: node.choice.price.dollars(),
+        image: image.map(|image| image.id.clone()).unwrap_or_default(),
+        revision: pool.map(|pool| brake::revision(snapshot, pool)).unwrap_or_default(),
+    }
+}
+
+/// The NodeClaim for a planned node, under a fresh name. `None` if its pool or class is not in `snapshot`.
+pub fn claim_for(snapshot: &Snapshot, node: &NewNode, purpose: &Purpose) -> Option<api::NodeClaim> {
+    let pool = snapshot.node_pools.get(&node.pool)?;
+    let mut claim = claim_from_template(pool, snapshot.node_classes.get(pool.class_name())?, purpose);
+    claim.labels_mut().extend(node.labels.clone());
+    claim.annotations_mut().extend(node.annotations.clone());
+    claim.spec.requirements = node.requirements.clone();
+    claim.spec.resources = ResourceRequirements { requests: node.requests.to_api() };
+    Some(claim)
+}
+
+/// A NodeClaim that asks for any node that the pool allows.
+pub fn claim_from_template(pool: &NodePool, class: &NodeClass, purpose: &Purpose) -> api::NodeClaim {
+    let template = pool.object.spec.template.clone();
+    let mut annotations = template.metadata.annotations;
+    annotations.extend(nodeclass::stamp(&class.object));
+    annotations.insert(keys::NODE_POOL_HASH.to_owned(), nodepool::hash(&pool.object));
+    annotations.insert(keys::NODE_POOL_HASH_VERSION.to_owned(), nodepool::HASH_VERSION.to_owned());
+    annotations.extend(serde_json::to_string(purpose).ok().map(|text| (keys::PURPOSE.to_owned(), text)));
+    let owner = pool.object.owner_ref(&()).map(|owner| OwnerReference { block_owner_deletion: Some(true), ..owner });
+    api::NodeClaim {
+        metadata: ObjectMeta {
+            name: Some(fresh_name(&pool.name)),
+            labels: Some(pool.labels.clone()),
+            annotations: Some(annotations),
+            owner_references: Some(owner.into_iter().collect()),
+            ..Default::default()
+        },
+        spec: api::NodeClaimSpec {
+            node_class_ref: template.spec.node_class_ref,
+            requirements: template.spec.requirements,
+            resources: ResourceRequirements::default(),
+            taints: template.spec.taints,
+            startup_taints: template.spec.startup_taints,
+            expire_after: template.spec.expire_after,
+            termination_grace_period: template.spec.termination_grace_period,
+        },
+        status: None,
+    }
+}
+
+/// The name is ours to choose, not the API server's, so that a creation whose reply was lost can be repeated.
+fn fresh_name(pool: &str) -> String {
+    // Without vowels, as in Kubernetes, so that no word is spelled by chance.
+    const LETTERS: &[u8] = b"bcdfghjklmnpqrstvwxz2456789";
+    let random = uuid::Uuid::new_v4().into_bytes();
+    let suffix: String =
+        random[..5].iter().map(|byte| char::from(LETTERS[usize::from(*byte) % LETTERS.len()])).collect();
+    format!("{}-{suffix}", pool[..pool.floor_char_boundary(57)].trim_end_matches('.'))
+}
+
+/// Creates NodeClaims, and returns what became of each, in order. `reason` labels the metric.
+pub async fn create(cx: &Context, claims: Vec<api::NodeClaim>, reason: &str) -> Vec<Result<String>> {
+    let creations: Vec<_> = claims.into_iter().map(|claim| create_one(cx, claim, reason)).collect();
+    stream::iter(creations).buffered(CREATIONS_AT_ONCE).collect().await
+}
+
+async fn create_one(cx: &Context, claim: api::NodeClaim, reason: &str) -> Result<String> {
+    let name = claim.name_any();
+    let mut attempt = 1;
+    while let Err(error) = cx.api.create(&claim).await {
+        match error.code() {
+            // An earlier attempt went through. The next plan must see it, though the watch may be down.
+            Some(409) if attempt > 1 => {
+                let created = cx.api.get::<api::NodeClaim>(&name).await?;
+                cx.cache.created("NodeClaim", &serde_json::to_string(&created)?);
+                break;
+            }
+            None | Some(429 | 500..) if attempt < ATTEMPTS => {
+                tokio::time::sleep(Duration::from_millis(200) * attempt).await
+            }
+            _ => return Err(error),
+        }
+        attempt += 1;
+    }
+    let pool = claim.labels().get(keys::NODE_POOL).map_or("", String::as_str);
+    let relaxed = claim.annotations().get(keys::MIN_VALUES_RELAXED).map_or("false", String::as_str);
+    cx.metrics.count(&CREATED, &[("reason", reason), ("nodepool", pool), ("min_values_relaxed", relaxed)]);
+    info!(nodeclaim = name, nodepool = pool, reason, "created");
+    Ok(name)
+}

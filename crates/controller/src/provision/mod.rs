@@ -1,0 +1,212 @@
+//! Turns pending pods into NodeClaims.
+//!
+//! This file batches pods and acts. `decide` is the pure half, `claim` makes the NodeClaims, and `report` tells users.
+
+mod claim;
+mod decide;
+mod report;
+
+use std::{
+    collections::{HashMap, HashSet},
+    sync::Arc,
+    time::Duration,
+};
+
+use async_trait::async_trait;
+use futures::FutureExt;
+use jiff::Timestamp;
+use parking_lot::Mutex;
+use tenon_api::keys;
+use tenon_model::{ObjectKey, Snapshot};
+use tokio::{
+    sync::Notify,
+    time::{Instant, timeout_at},
+};
+
+use self::report::Reporter;
+pub use self::{
+    claim::{claim_for, claim_from_template, create, purpose},
+    decide::{Decision, decide, options},
+};
+use crate::{
+    Context, Result, brake,
+    cache::{CATALOG, UNSCHEDULABLE_POD},
+    headroom, opening,
+    runtime::{jobs::Jobs, metrics::Histogram, reconciler::Reconciler},
+};
+
+/// While pods wait, a change to anything but pods is planned for this soon, and no change at all this often.
+const SOONEST_REPLAN: Duration = Duration::from_millis(500);
+const LATEST_REPLAN: Duration = Duration::from_secs(10);
+/// With no pod waiting, a plan only looks for warnings.
+const SOONEST_SURVEY: Duration = Duration::from_secs(5);
+const LATEST_SURVEY: Duration = Duration::from_mins(10);
+
+static PLANNING: Histogram =
+    Histogram::seconds("karpenter_scheduler_scheduling_duration_seconds", "Time that a plan took");
+
+/// Where the last plan put the pending pods, by NodeClaim. After a restart the first plan fills it again.
+#[derive(Default)]
+pub struct Placements(Mutex<(Timestamp, HashMap<String, Vec<ObjectKey>>)>);
+
+impl Placements {
+    pub fn pods_for(&self, claim: &str) -> Vec<ObjectKey> {
+        self.0.lock().1.get(claim).cloned().unwrap_or_default()
+    }
+
+    /// The plan has seen all that the cache held at this moment.
+    pub fn as_of(&self) -> Timestamp {
+        self.0.lock().0
+    }
+}
+
+pub(crate) struct Provisioner {
+    arrivals: Arc<Notify>,
+    /// When the last plan ended, and how long it took.
+    last: Option<(Instant, Duration)>,
+    had_work: bool,
+    /// The NodeClaims that have been held against their pool for standing empty.
+    struck: HashSet<String>,
+    reporter: Reporter,
+}
+
+#[async_trait]
+impl Reconciler for Provisioner {
+    fn name(&self) -> &'static str {
+        "provisioner"
+    }
+
+    fn wakes_on(&self) -> &'static [&'static str] {
+        &[
+            UNSCHEDULABLE_POD,
+            CATALOG,
+            headroom::HEADROOM,
+            opening::FILLING,
+            "ProvisioningRequest",
+            "NodePool",
+            "EC2NodeClass",
+            "NodeOverlay",
+            "NodeClaim",
+            "Node",
+            "DaemonSet",
+            "PersistentVolumeClaim",
+            "StorageClass",
+            "DeviceClass",
+            "DeviceProfile",
+            "DeviceTaintRule",
+            "ResourceClaim",
+        ]
+    }
+
+    fn pause(&self) -> Duration {
+        Duration::from_millis(25)
+    }
+
+    async fn pass(&mut self, cx: &Arc<Context>, _: &mut Jobs) -> Result<Duration> {
+        if self.arrivals.notified().now_or_never().is_some() {
+            self.gather(cx).await;
+        } else if let Some(wait) = self.too_soon(cx) {
+            return Ok(wait);
+        }
+        cx.stall.waiting_for("a plan");
+        let _planning = cx.planning.lock().await;
+        let started = Instant::now();
+        let outcome = self.provision(cx).await;
+        self.last = Some((Instant::now(), started.elapsed()));
+        outcome.inspect_err(|error| cx.stall.waiting_for(format!("a pass that succeeds: {error}")))?;
+        Ok(if self.had_work { LATEST_REPLAN } else { LATEST_SURVEY })
+    }
+}
+
+impl Provisioner {
+    pub(crate) fn new(cx: &Context) -> Self {
+        let arrivals = cx.cache.subscribe(&[UNSCHEDULABLE_POD]);
+        Self { arrivals, last: None, had_work: false, struck: HashSet::new(), reporter: Reporter::default() }
+    }
+
+    /// Waits until pods stop coming, since pods that are planned together pack better.
+    async fn gather(&self, cx: &Context) {
+        let window = |duration: Duration| Instant::now() + duration.min(Duration::from_hours(1));
+        let closes = window(cx.settings.batch_max_duration);
+        while Instant::now() < closes {
+            let idle = window(cx.settings.batch_idle_duration);
+            if timeout_at(idle.min(closes), self.arrivals.notified()).await.is_err() {
+                break;
+            }
+        }
+    }
+
+    /// Spaces out plans that no new pod asks for, so that planning takes at most a fifth of a core in a busy cluster.
+    fn too_soon(&self, cx: &Context) -> Option<Duration> {
+        let (ended, took) = self.last?;
+        let is_urgent = self.had_work || has_leaving_nodes(&cx.cache.snapshot());
+        let gap =
+            if is_urgent { SOONEST_REPLAN.max(took * 4).min(LATEST_REPLAN) } else { SOONEST_SURVEY.max(took * 100) };
+        gap.checked_sub(ended.elapsed())
+    }
+
+    async fn provision(&mut self, cx: &Arc<Context>) -> Result<()> {
+        let started = Timestamp::now();
+        let (snapshot, decision) = loop {
+            let (snapshot, decision) = plan(cx).await?;
+            if !self.strike_wasted(cx, &snapshot, &decision).await? {
+                break (snapshot, decision);
+            }
+        };
+        let claim = |(node, purpose): &(_, _)| claim_for(&snapshot, node, purpose);
+        let (nodes, claims): (Vec<_>, Vec<_>) =
+            decision.launches.iter().filter_map(|launch| Some((&launch.0, claim(launch)?))).unzip();
+        let created: Vec<_> = nodes.into_iter().zip(create(cx, claims, "provisioned").await).collect();
+
+        let existing = decision.plan.existing.iter().filter_map(|it| Some((it.claim.clone()?, it.pods.clone())));
+        let new = created.iter().filter_map(|(node, name)| Some((name.as_ref().ok()?.clone(), node.pods.clone())));
+        *cx.placements.0.lock() = (started, existing.chain(new).collect());
+        self.had_work = !decision.launches.is_empty()
+            || !decision.deferred.is_empty()
+            || !decision.buffers.is_empty()
+            || !decision.plan.existing.is_empty()
+            || !decision.plan.unplaced.is_empty()
+            || snapshot.pods.values().any(|pod| pod.unschedulable && pod.is_pending());
+        self.reporter.report(cx, &snapshot, &decision, &created);
+        headroom::report(cx, &snapshot, &decision.buffers).await;
+        match created.first() {
+            Some((_, Err(error))) if created.iter().all(|(_, name)| name.is_err()) => {
+                cx.stall.waiting_for(format!("the API server to accept a NodeClaim: {error}"));
+            }
+            _ => cx.stall.moved(),
+        }
+        Ok(())
+    }
+
+    /// Tells whether a brake may have changed, and with it the plan.
+    async fn strike_wasted(&mut self, cx: &Context, snapshot: &Snapshot, decision: &Decision) -> Result<bool> {
+        self.struck.retain(|name| snapshot.node_claims.contains_key(name));
+        let before = self.struck.len();
+        for claim in decide::wasted(snapshot, decision) {
+            if !self.struck.contains(&claim.name) {
+                let node = claim.node_name().unwrap_or_default();
+                let cause = format!("Node {node} joined, but the pods that it was bought for cannot run on it");
+                brake::strike(cx, claim, "PodsNotBound", &cause).await?;
+                self.struck.insert(claim.name.clone());
+            }
+        }
+        Ok(self.struck.len() > before)
+    }
+}
+
+async fn plan(cx: &Arc<Context>) -> Result<(Arc<Snapshot>, Decision)> {
+    let cx = Arc::clone(cx);
+    let plan = move || {
+        let (snapshot, started) = (cx.cache.snapshot(), Instant::now());
+        let serves_dra = cx.cache.serves("ResourceSlice");
+        let decision = decide(&snapshot, &cx.inventory.catalog(), &cx.settings, serves_dra, Timestamp::now());
+        cx.metrics.time(&PLANNING, &[("controller", "provisioner")], started.elapsed());
+        (snapshot, decision)
+    };
+    Ok(tokio::task::spawn_blocking(plan).await?)
+}
+
+/// The pods of such nodes need a new place before they are evicted.
+fn has_leaving_nodes(snapshot: &Snapshot) -> bool {
+    snapshot.nodes.values().any(|node| node.deletion.is_some() || node.has_taint(keys::DISRUPTED_TAINT))
+}

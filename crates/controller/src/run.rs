@@ -1,0 +1,159 @@
+//! Starts everything, in order, and stops it.
+
+use std::{
+    sync::{
+        Arc,
+        atomic::{AtomicBool, Ordering},
+    },
+    time::Duration,
+};
+
+use kube::Client;
+use tenon_catalog::Overhead;
+use tokio::task::JoinSet;
+use tracing::info;
+
+use crate::{
+    Context, Error, Result, Settings,
+    cache::{self, Cache},
+    cloud::Cloud,
+    inventory::Inventory,
+    observe,
+    runtime::{
+        api::ApiServer,
+        events::{Events, Outbox},
+        leader::{Election, Leadership},
+        metrics::Metrics,
+        reconciler::{Reconciler, drive},
+        server,
+    },
+};
+
+fn reconcilers(cx: &Context) -> Vec<Box<dyn Reconciler>> {
+    vec![
+        Box::new(crate::nodeclass::NodeClasses::default()),
+        Box::new(crate::nodepool::Pools),
+        Box::new(crate::overlay::Overlays),
+        Box::new(crate::provision::Provisioner::new(cx)),
+        Box::new(crate::launch::Launcher::default()),
+        Box::new(crate::lifecycle::Lifecycle),
+        Box::new(crate::opening::Opener::default()),
+        Box::new(crate::devices::Learner::default()),
+        Box::new(crate::devices::Profiles),
+        Box::new(crate::request::Requests),
+        Box::new(crate::headroom::Keeper::default()),
+        Box::new(crate::sweep::Sweeper),
+        Box::new(crate::disruption::Disruption::new(cx)),
+        Box::new(crate::interruption::Interruptions),
+        Box::new(observe::Observer::default()),
+    ]
+}
+
+/// Runs the controller until `shutdown` ends. Losing the Lease is an error: a fresh process is the surest way to have
+/// stopped everything.
+///
+/// `client` must not retry by itself, since a budget's refusal of an eviction looks like throttling.
+pub async fn run(
+    client: Client,
+    cloud: Arc<dyn Cloud>,
+    overhead: Overhead,
+    settings: Settings,
+    shutdown: impl Future<Output = ()>,
+) -> Result<()> {
+    let (cx, outbox) = context(client.clone(), cloud, overhead, settings);
+    let ready = Arc::new(AtomicBool::new(false));
+    let mut election = (!cx.settings.disable_leader_election)
+        .then(|| Election::new(client, &cx.settings, Arc::clone(&cx.leadership), Arc::clone(&cx.metrics)));
+    let mut tasks = JoinSet::new();
+    let work = async {
+        let Some(election) = &mut election else { return lead(&cx, outbox, &ready, &mut tasks).await };
+        // A replica that stands by is ready, or a rolling update would never end.
+        election.win(|| ready.store(true, Ordering::Relaxed)).await;
+        tokio::select! {
+            lost = election.hold() => Err(lost),
+            outcome = lead(&cx, outbox, &ready, &mut tasks) => outcome,
+        }
+    };
+    let outcome = tokio::select! {
+        biased;
+        outcome = server::serve(&cx.settings, Arc::clone(&cx.metrics), Arc::clone(&ready)) => outcome,
+        () = shutdown => Ok(()),
+        outcome = work => outcome,
+    };
+    tasks.shutdown().await;
+    if let Some(election) = election.filter(|_| !matches!(outcome, Err(Error::NotLeader))) {
+        election.step_down().await;
+    }
+    info!("stopped");
+    outcome
+}
+
+fn context(client: Client, cloud: Arc<dyn Cloud>, overhead: Overhead, settings: Settings) -> (Arc<Context>, Outbox) {
+    let (cache, metrics) = (Arc::new(Cache::default()), Arc::new(Metrics::default()));
+    observe::describe_build(&metrics);
+    cloud.report_to(&metrics);
+    let cloud: Arc<dyn Cloud> = Arc::new(observe::Metered { cloud, metrics: Arc::clone(&metrics) });
+    let leadership = Arc::new(Leadership::new(&settings));
+    let (events, outbox) = Events::new();
+    let cx = Context {
+        api: ApiServer::new(client, Arc::clone(&cache), Arc::clone(&leadership), Arc::clone(&metrics), &settings),
+        inventory: Arc::new(Inventory::new(Arc::clone(&cloud), overhead, settings.capacity_backoff)),
+        settings,
+        cache,
+        events,
+        metrics,
+        cloud,
+        leadership,
+        placements: Default::default(),
+        withheld: Default::default(),
+        planning: Default::default(),
+        stall: Default::default(),
+    };
+    (Arc::new(cx), outbox)
+}
+
+/// The watches start only now, so that the cache holds all that the previous leader wrote.
+async fn lead(cx: &Arc<Context>, outbox: Outbox, ready: &AtomicBool, tasks: &mut JoinSet<()>) -> Result<()> {
+    observe::describe_cluster(cx);
+    cache::watch_all(cx.api.client(), &cx.cache, tasks);
+    spawn(cx, tasks, |cx| async move { outbox.deliver(&cx.api).await });
+    spawn(cx, tasks, |cx| async move { cx.stall.report(&cx.cache, &cx.metrics).await });
+    spawn(cx, tasks, |cx| async move { cx.inventory.run().await });
+    spawn(cx, tasks, announce_catalog);
+
+    while let unsynced @ [_, ..] = cx.cache.unsynced().as_slice() {
+        cx.stall.waiting_for(format!("the first list of {}", unsynced.join(", ")));
+        tokio::time::sleep(Duration::from_millis(20)).await;
+    }
+    cx.stall.waiting_for("the list of instance types from EC2");
+    cx.inventory.loaded().await;
+    cx.inventory.survey(&cx.cache.snapshot()).await;
+    if !cx.cache.serves("ResourceSlice") {
+        info!("the cluster does not serve resource.k8s.io/v1, so Tenon runs without DRA");
+    }
+    for reconciler in reconcilers(cx) {
+        spawn(cx, tasks, |cx| drive(cx, reconciler));
+    }
+    ready.store(true, Ordering::Relaxed);
+    info!("started");
+
+    // No task ends by itself, so one that does has panicked.
+    while let Some(ended) = tasks.join_next().await {
+        ended?;
+    }
+    Ok(())
+}
+
+fn spawn<F>(cx: &Arc<Context>, tasks: &mut JoinSet<()>, task: impl FnOnce(Arc<Context>) -> F)
+where
+    F: Future<Output = ()> + Send + 'static,
+{
+    tasks.spawn(task(Arc::clone(cx)));
+}
+
+async fn announce_catalog(cx: Arc<Context>) {
+    let mut changes = cx.inventory.changed();
+    while changes.changed().await.is_ok() {
+        cx.cache.announce(cache::CATALOG);
+    }
+}

@@ -1,0 +1,116 @@
+//! Metrics that are written straight into a scrape's reply: gauges read off the cluster's state, whose series
+//! come and go with its objects, and summaries, which the client library lacks.
+
+use std::{
+    collections::{BTreeMap, VecDeque},
+    fmt::Write,
+    time::Duration,
+};
+
+/// Text in the OpenMetrics format.
+#[derive(Default)]
+pub struct Page(String);
+
+impl From<Page> for String {
+    fn from(page: Page) -> Self {
+        page.0
+    }
+}
+
+/// The labels of one series, already spelled out.
+#[derive(Clone, Debug, Default, PartialEq, Eq, PartialOrd, Ord)]
+pub struct Series(String);
+
+impl Series {
+    pub fn of<'a>(labels: impl IntoIterator<Item = (&'a str, &'a str)>) -> Self {
+        labels.into_iter().fold(Self::default(), |series, (name, value)| series.with(name, value))
+    }
+
+    #[must_use]
+    pub fn with(mut self, name: &str, value: &str) -> Self {
+        let separator = if self.0.is_empty() { "" } else { "," };
+        self.0.extend([separator, name, "=\"", &escape(value), "\""]);
+        self
+    }
+}
+
+/// Makes any text safe as a label's value.
+fn escape(value: &str) -> String {
+    value.replace('\\', r"\\").replace('"', "\\\"").replace('\n', r"\n")
+}
+
+impl Page {
+    /// Opens a family. Its samples must follow before the next is opened.
+    pub fn gauge(&mut self, name: &str, help: &str) {
+        self.family(name, help, "gauge");
+    }
+
+    pub fn sample(&mut self, name: &str, series: &Series, value: f64) {
+        let (open, close) = if series.0.is_empty() { ("", "") } else { ("{", "}") };
+        // Writing to a string cannot fail.
+        writeln!(self.0, "{name}{open}{}{close} {value}", series.0).ok();
+    }
+
+    fn family(&mut self, name: &str, help: &str, kind: &str) {
+        writeln!(self.0, "# HELP {name} {help}.\n# TYPE {name} {kind}").ok();
+    }
+}
+
+/// Durations, with quantiles over the latest few.
+#[derive(Default)]
+pub(super) struct Quantiles(BTreeMap<Series, Samples>);
+
+#[derive(Default)]
+struct Samples {
+    latest: VecDeque<f64>,
+    sum: f64,
+    count: f64,
+}
+
+impl Quantiles {
+    const LATEST: usize = 500;
+
+    pub(super) fn observe(&mut self, series: Series, duration: Duration) {
+        let samples = self.0.entry(series).or_default();
+        samples.latest.truncate(Self::LATEST - 1);
+        samples.latest.push_front(duration.as_secs_f64());
+        samples.sum += duration.as_secs_f64();
+        samples.count += 1.0;
+    }
+
+    pub(super) fn write(&self, page: &mut Page, name: &str, help: &str) {
+        page.family(name, help, "summary");
+        for (series, samples) in &self.0 {
+            let mut sorted = Vec::from(samples.latest.clone());
+            sorted.sort_by(f64::total_cmp);
+            for quantile in [0.0, 0.5, 0.9, 0.99, 1.0] {
+                let rank = (quantile * sorted.len() as f64).ceil() as usize;
+                let value = sorted.get(rank.saturating_sub(1)).copied().unwrap_or(f64::NAN);
+                page.sample(name, &series.clone().with("quantile", &quantile.to_string()), value);
+            }
+            page.sample(&format!("{name}_sum"), series, samples.sum);
+            page.sample(&format!("{name}_count"), series, samples.count);
+        }
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_label_stays_text() {
+        let mut page = Page::default();
+        page.sample("m", &Series::of([("a", "\"} 1\n\\"), ("b", "")]), 2.0);
+        assert_eq!(page.0, "m{a=\"\\\"} 1\\n\\\\\",b=\"\"} 2\n");
+    }
+
+    #[test]
+    fn quantiles_forget_old_samples_and_totals_do_not() {
+        let (mut summary, mut page) = (Quantiles::default(), Page::default());
+        (1..=1000).for_each(|seconds| summary.observe(Series::default(), Duration::from_secs(seconds)));
+        summary.write(&mut page, "m", "");
+        let values: Vec<_> = page.0.lines().skip(2).filter_map(|line| line.split(' ').nth(1)).collect();
+        assert_eq!(values, ["501", "750", "950", "995", "1000", "500500", "1000"]);
+    }
+}
