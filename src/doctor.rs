@@ -1,0 +1,101 @@
+//! `tenon doctor`: what would keep a cluster from getting working nodes, and how to mend it.
+
+use std::io::{self, Write};
+
+use serde::Serialize;
+use tenon_catalog::Catalog;
+use tenon_controller::cloud::CloudError;
+use tenon_controller::doctor::{Finding, Level, aws, cluster, pools};
+use tenon_model::Snapshot;
+
+use crate::live::{self, Cluster, ClusterArgs};
+use crate::outcome::Verdict;
+use crate::output::{self, BAD, DOUBTFUL, Format, GOOD, HEADING, Report, paragraph, printable, words};
+
+#[derive(clap::Args)]
+pub(crate) struct Args {
+    #[arg(short, long, value_enum, default_value_t, help = output::FORMAT_HELP)]
+    output: Format,
+    #[command(flatten)]
+    cluster: ClusterArgs,
+}
+
+#[derive(Serialize)]
+struct Checkup {
+    findings: Vec<Finding>,
+}
+
+pub(crate) fn execute(args: &Args) -> anyhow::Result<Verdict> {
+    let checkup = Checkup { findings: live::block_on(examine(&args.cluster))? };
+    output::print(args.output, &checkup)?;
+    Ok(if checkup.count(Level::Fault) == 0 { Verdict::Fine } else { Verdict::NeedsAttention })
+}
+
+async fn examine(args: &ClusterArgs) -> anyhow::Result<Vec<Finding>> {
+    let live = Cluster::connect(args).await?;
+    let mut findings = cluster::crds(&live.client).await;
+    findings.extend(cluster::controller(&live.client, live.deployment.as_ref(), &live.settings).await);
+    if !live.serves_dra().await {
+        let message = "the cluster does not serve resource.k8s.io/v1, so pods with claims get no nodes";
+        findings.push(Finding::warning(
+            "DRA",
+            message,
+            "upgrade to Kubernetes 1.34, or ask for GPUs by nvidia.com/gpu",
+        ));
+    }
+    let snapshot = live.snapshot().await?;
+    let catalog = if args.no_aws { None } else { examine_aws(&live, &snapshot, &mut findings).await };
+    findings.extend(snapshot.node_classes.values().filter_map(|class| aws::status(class)));
+    findings.extend(pools::check(&snapshot, &catalog.unwrap_or_else(Catalog::builtin)));
+    Ok(findings)
+}
+
+async fn examine_aws(live: &Cluster, snapshot: &Snapshot, findings: &mut Vec<Finding>) -> Option<Catalog> {
+    let unreachable = |error: anyhow::Error| match error.downcast_ref::<CloudError>() {
+        Some(refused) => aws::refusal("AWS", refused),
+        None => Finding::fault("AWS", format!("{error:#}"), "set the credentials and AWS_REGION, or pass --no-aws"),
+    };
+    let (cloud, catalog, gaps) = live.aws(snapshot).await.map_err(|error| findings.push(unreachable(error))).ok()?;
+    let offer = format!("{} offers {}", catalog.region, words::counted(catalog.types.len(), "instance type"));
+    findings.push(Finding::ok("AWS", offer));
+    let fix = "allow that action in the IAM policy; in a VPC with no route to it, set settings.isolatedVPC";
+    findings.extend(gaps.into_iter().map(|gap| Finding::warning("AWS", gap.message, fix)));
+    findings.push(aws::queue(&*cloud).await);
+    for class in snapshot.node_classes.values() {
+        findings.extend(aws::class(&*cloud, &live.client, &catalog, class).await);
+    }
+    Some(Catalog::clone(&catalog))
+}
+
+impl Checkup {
+    fn count(&self, level: Level) -> usize {
+        self.findings.iter().filter(|finding| finding.level == level).count()
+    }
+}
+
+impl Report for Checkup {
+    fn write_text(&self, out: &mut dyn Write) -> io::Result<()> {
+        const INDENT: usize = 9;
+        for Finding { level, subject, message, fix } in &self.findings {
+            let (style, word) = match level {
+                Level::Ok => (GOOD, "ok"),
+                Level::Warning => (DOUBTFUL, "warning"),
+                Level::Fault => (BAD, "fault"),
+            };
+            writeln!(
+                out,
+                "{style}{word:INDENT$}{style:#}{HEADING}{}{HEADING:#}: {}",
+                printable(subject),
+                printable(message)
+            )?;
+            fix.iter().try_for_each(|fix| paragraph(out, INDENT, &format!("Fix: {fix}")))?;
+        }
+        let (faults, warnings) = (self.count(Level::Fault), self.count(Level::Warning));
+        writeln!(
+            out,
+            "\n{HEADING}{}, {}.{HEADING:#}",
+            words::counted(faults, "fault"),
+            words::counted(warnings, "warning")
+        )
+    }
+}

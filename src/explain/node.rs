@@ -1,0 +1,108 @@
+//! What a NodeClaim waits for, and why a node stays.
+
+use std::sync::Arc;
+
+use tenon_api::keys;
+use tenon_api::nodeclaim::{
+    DISRUPTION_REASON, DRAINED, DRIFTED, INITIALIZED, INSTANCE_TERMINATING, LAUNCHED, REGISTERED, VOLUMES_DETACHED,
+};
+use tenon_controller::disruption::planner_settings;
+use tenon_controller::lifecycle::{self, Deadlines, Inspector};
+use tenon_controller::runtime::{after, elapsed};
+use tenon_model::{Machine, Node, NodeClaim, Pod};
+use tenon_planner::disruption;
+
+use super::{Explanation, View};
+use crate::output::words;
+
+pub(super) fn explain_claim(view: &View<'_>, claim: &NodeClaim) -> Explanation {
+    let machine = view.snapshot.machines().into_iter().find(|it| it.claim.is_some_and(|it| it.name == claim.name));
+    explain(view, machine.unwrap_or(Machine { claim: Some(claim), node: None }))
+}
+
+pub(super) fn explain_node(view: &View<'_>, node: &Node) -> Explanation {
+    let machine = view.snapshot.machines().into_iter().find(|it| it.node.is_some_and(|it| it.name == node.name));
+    explain(view, machine.unwrap_or(Machine { claim: None, node: Some(node) }))
+}
+
+fn explain(view: &View<'_>, machine: Machine<'_>) -> Explanation {
+    let is_on_it = |pod: &&Arc<Pod>| pod.node_name.as_deref() == Some(machine.name());
+    let pods: Vec<_> = view.snapshot.pods.values().filter(is_on_it).cloned().collect();
+    let state = match machine.claim.filter(|claim| claim.is_managed()) {
+        None => {
+            let warnings = view.decide(view.snapshot).plan.warnings.into_iter();
+            let own = warnings.filter(|warning| warning.object.kind == "Node" && warning.object.name == machine.name());
+            Explanation::new("NotManaged", "Tenon did not launch it, and never removes it")
+                .with(own.map(|it| it.message))
+        }
+        Some(claim) if machine.is_deleting() => leaving(claim),
+        Some(claim) if !claim.is_initialized() => starting(view, claim, machine.node, &pods),
+        Some(claim) => staying(view, claim),
+    };
+    let work: Vec<_> = pods.iter().filter(|pod| lifecycle::is_work(pod)).map(|pod| &pod.key).collect();
+    let work = (!work.is_empty()).then(|| format!("it runs {}", words::pods(work)));
+    state.with(identity(machine)).with(work)
+}
+
+fn identity(machine: Machine<'_>) -> Option<String> {
+    let (instance_type, zone) = (machine.label(keys::INSTANCE_TYPE)?, machine.label(keys::ZONE)?);
+    let capacity_type = machine.label(keys::CAPACITY_TYPE).map(|it| format!(", {it}")).unwrap_or_default();
+    let pool = machine.label(keys::NODE_POOL).map(|pool| format!(", of pool {pool}")).unwrap_or_default();
+    Some(format!("it is a {instance_type} in {zone}{capacity_type}{pool}"))
+}
+
+fn starting(view: &View<'_>, claim: &NodeClaim, node: Option<&Node>, pods: &[Arc<Pod>]) -> Explanation {
+    let deadlines = Deadlines::of(view.snapshot, claim);
+    let passed = |stage| claim.object.condition(stage).filter(|it| it.is_true()).map(|it| it.since());
+    let (stage, awaited, start, deadline) = match (passed(LAUNCHED), passed(REGISTERED)) {
+        (None, _) => (LAUNCHED, "an instance", claim.created(), deadlines.launch),
+        (launched, None) => (REGISTERED, "its instance to join the cluster", launched, deadlines.registration),
+        (_, registered) => (INITIALIZED, "its node to become usable", registered, deadlines.initialization),
+    };
+    let gap = node
+        .filter(|_| stage == INITIALIZED)
+        .and_then(|node| Inspector::new(view.snapshot, view.catalog).gap(claim, node, pods));
+    let reported = claim.object.condition(stage).map(|it| (it.reason.as_str(), it.message.clone()));
+    let (reason, cause) =
+        gap.map(|gap| (gap.reason, gap.message)).or(reported).unwrap_or(("LaunchPending", String::new()));
+
+    let start = start.unwrap_or(view.now);
+    let end = match elapsed(view.now, after(start, deadline)) {
+        left if left.is_zero() => "its deadline has passed, so it is replaced once no work runs on it".to_owned(),
+        left => format!("it is replaced in {} if that does not change", words::duration(left)),
+    };
+    let summary = format!("it has waited {} for {awaited}", words::duration(view.since(start)));
+    Explanation::new(reason, summary).with(Some(cause).filter(|cause| !cause.is_empty())).with([end])
+}
+
+fn leaving(claim: &NodeClaim) -> Explanation {
+    let unmet =
+        [DRAINED, VOLUMES_DETACHED].into_iter().filter_map(|it| claim.object.condition(it)).find(|it| !it.is_true());
+    let deadline =
+        claim.annotation(keys::TERMINATION_TIMESTAMP).map(|at| format!("pods that remain are deleted by {at}"));
+    match unmet.filter(|_| !claim.object.is(INSTANCE_TERMINATING)) {
+        Some(unmet) => Explanation::new(&unmet.reason, "it is being removed").with([&unmet.message]).with(deadline),
+        None => Explanation::new("Terminating", "it is being removed, and goes once its instance has ended"),
+    }
+}
+
+fn staying(view: &View<'_>, claim: &NodeClaim) -> Explanation {
+    let settings = planner_settings(view.settings, view.now);
+    let decision = disruption::decide(view.snapshot, view.catalog, &view.options(), &settings);
+    let is_set = |kind| claim.object.condition(kind).filter(|condition| condition.is_true());
+    let drift = is_set(DRIFTED).map(|drift| format!("it has drifted ({}): {}", drift.reason, drift.message));
+    let due = decision.moves.iter().find(|made| made.remove.contains(&claim.name));
+    let state = match (is_set(DISRUPTION_REASON), due, decision.stays.get(&claim.name)) {
+        (Some(moving), ..) => Explanation::new(&moving.reason, "it goes once its replacements are initialized"),
+        (None, Some(made), _) => {
+            let (nodes, saving) = (words::counted(made.launch.len(), "new node"), words::cost(made.saving()));
+            Explanation::new(
+                &format!("{:?}", made.reason),
+                format!("it is about to go, for {nodes}; that saves {saving}"),
+            )
+        }
+        (None, None, Some(stay)) => Explanation::new(stay.reason(), format!("it stays: {stay}")),
+        (None, None, None) => Explanation::new("Unconsolidatable", "it stays: no move was found for it in this round"),
+    };
+    state.with(drift)
+}

@@ -1,0 +1,113 @@
+//! `tenon plan`: the nodes that some manifests need.
+
+mod consolidation;
+mod report;
+mod text;
+
+use std::io::{self, IsTerminal};
+use std::path::PathBuf;
+use std::sync::Arc;
+
+use jiff::Timestamp;
+use tenon_catalog::Catalog;
+use tenon_controller::{disruption::planner_settings, provision};
+use tenon_manifest::{Loaded, Loader};
+use tenon_model::Snapshot;
+use tenon_planner::{Options, Warning, disruption, gang};
+
+use self::consolidation::Consolidation;
+use self::report::PlanReport;
+use crate::live::{self, Cluster, ClusterArgs};
+use crate::outcome::{Verdict, bad_usage};
+use crate::output::{self, Format};
+
+#[derive(clap::Args)]
+pub(crate) struct Args {
+    /// A YAML or JSON file, a folder of them, or - for standard input; may be repeated
+    #[arg(short = 'f', long = "filename", value_name = "PATH", required_unless_present = "from_cluster", num_args = 1..)]
+    paths: Vec<PathBuf>,
+
+    /// Start from the cluster's objects and the region's prices, as if applying the files; changes nothing
+    #[arg(long)]
+    from_cluster: bool,
+
+    /// Also show the moves that would make the pools' running nodes cheaper
+    #[arg(long)]
+    consolidate: bool,
+
+    #[arg(short, long, value_enum, default_value_t, help = output::FORMAT_HELP)]
+    output: Format,
+    #[command(flatten)]
+    cluster: ClusterArgs,
+}
+
+/// All that a plan is made from.
+struct Input {
+    snapshot: Snapshot,
+    catalog: Arc<Catalog>,
+    options: Options,
+    disruption: disruption::Settings,
+    warnings: Vec<Warning>,
+}
+
+pub(crate) fn execute(args: &Args) -> anyhow::Result<Verdict> {
+    let input = if args.from_cluster { live::block_on(from_cluster(args))? } else { from_files(args)? };
+    let mut outlook = gang::preview(&input.snapshot, &input.catalog, &input.options);
+    outlook.plan.warnings.splice(..0, input.warnings);
+    let rehearse = || disruption::rehearse(&input.snapshot, &input.catalog, &input.options, &input.disruption);
+    let rehearsal = args.consolidate.then(rehearse);
+    let mut report = PlanReport::new(&outlook, &input.catalog);
+    report.consolidation = rehearsal.as_ref().map(|rehearsal| Consolidation::new(&input.snapshot, rehearsal));
+    output::print(args.output, &report)?;
+    Ok(if outlook.plan.unplaced.is_empty() { Verdict::Fine } else { Verdict::NeedsAttention })
+}
+
+fn from_files(args: &Args) -> anyhow::Result<Input> {
+    let (snapshot, warnings) = read(Loader::default(), &args.paths)?;
+    let disruption = disruption::Settings::at(Timestamp::now());
+    Ok(Input { snapshot, catalog: Arc::new(Catalog::builtin()), options: Options::default(), disruption, warnings })
+}
+
+async fn from_cluster(args: &Args) -> anyhow::Result<Input> {
+    let live = Cluster::connect(&args.cluster).await?;
+    let before = live.snapshot().await?;
+    let (mut snapshot, mut warnings) = read(Loader::onto(before.clone()), &args.paths)?;
+    // A manifest has no status, and a class that it leaves unchanged still selects what it did.
+    for (name, class) in &mut snapshot.node_classes {
+        if let Some(old) = before.node_classes.get(name).filter(|old| old.object.spec == class.object.spec) {
+            *class = Arc::clone(old);
+        }
+    }
+    let mut options = provision::options(&before, &live.settings, live.serves_dra().await, Timestamp::now());
+    options.only_unschedulable = false;
+    // An edit of a pool or its class lifts what held the pool back.
+    options.throttles.retain(|name, _| {
+        let specs = |snapshot: &Snapshot| {
+            let pool = snapshot.node_pools.get(name)?;
+            Some((
+                pool.object.spec.clone(),
+                snapshot.node_classes.get(pool.class_name()).map(|it| it.object.spec.clone()),
+            ))
+        };
+        specs(&before) == specs(&snapshot)
+    });
+    let (catalog, gaps) = live.catalog(&snapshot, &args.cluster).await;
+    warnings.extend(gaps);
+    let disruption = planner_settings(&live.settings, Timestamp::now());
+    Ok(Input { snapshot, catalog, options, disruption, warnings })
+}
+
+fn read(mut loader: Loader, paths: &[PathBuf]) -> anyhow::Result<(Snapshot, Vec<Warning>)> {
+    for path in paths {
+        if path.as_os_str() != "-" {
+            loader.read_path(path)?;
+        } else if io::stdin().is_terminal() {
+            return Err(bad_usage("`-f -` reads standard input, and nothing is piped to it"));
+        } else {
+            loader.read("<stdin>", io::stdin().lock())?;
+        }
+    }
+    let Loaded { snapshot, warnings } = loader.finish()?;
+    let warning = |tenon_manifest::Warning { object, reason, message }| Warning { object, reason, message };
+    Ok((snapshot, warnings.into_iter().map(warning).collect()))
+}
