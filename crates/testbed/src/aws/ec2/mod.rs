@@ -1,0 +1,40 @@
+//! EC2's actions.
+
+mod fleet;
+mod instances;
+mod resources;
+mod templates;
+mod types;
+
+use serde_json::{Value, json};
+
+use super::account::Account;
+use super::wire::{Refusal, Reply};
+
+pub(super) fn call(account: &mut Account, action: &str, request: &Value) -> Reply {
+    if account.empty_first_pages && request.get("MaxResults").is_some() && request.get("NextToken").is_none() {
+        return Ok(json!({"nextToken": "0"}));
+    }
+    if matches!(action, "DescribeInstances" | "TerminateInstances") {
+        instances::check_zones(account, request)?;
+    }
+    match action {
+        "DescribeInstanceTypes" => types::describe(request),
+        "DescribeInstanceTypeOfferings" => types::offerings(request),
+        "DescribeSpotPriceHistory" => types::spot_prices(account, request),
+        "DescribeImages" => account.images.describe(request),
+        "DescribeSubnets" => resources::subnets(account, request),
+        "DescribeSecurityGroups" => resources::security_groups(account, request),
+        "DescribePlacementGroups" => resources::placement_groups(account, request),
+        "DescribeCapacityReservations" => resources::reservations(account, request),
+        "CreateLaunchTemplate" => templates::create(account, request),
+        "DescribeLaunchTemplates" => templates::describe(account, request),
+        "DeleteLaunchTemplate" => templates::delete(account, request),
+        "CreateFleet" => fleet::create(account, request),
+        "DescribeInstances" => instances::describe(account, request),
+        "DescribeInstanceStatus" => instances::status(account, request),
+        "CreateTags" => instances::tag(account, request),
+        "TerminateInstances" => instances::terminate(account, request),
+        _ => Err(Refusal::new("InvalidAction", format!("{action} is not simulated"))),
+    }
+}

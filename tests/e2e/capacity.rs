@@ -1,0 +1,109 @@
+//! What happens when EC2 has less than was asked for, and when capacity was reserved.
+
+use std::collections::BTreeMap;
+use std::time::Duration;
+
+use jiff::Timestamp;
+use tenon_testbed::{Driver, Object, TestBed, Value, eventually, json, stays};
+
+use crate::manifests::{deployment, gpu_pod, pool};
+use crate::setup;
+
+const CAPACITY_TYPE: &str = "karpenter.sh/capacity-type";
+
+/// A pool of these types and capacity types, and `replicas` pods that each fill one of its nodes.
+fn workload(name: &str, types: &[&str], capacity_types: &[&str], gpus: u32, replicas: usize) -> [Value; 2] {
+    let mut pool = pool(name, &[]);
+    pool["spec"]["template"]["spec"]["requirements"] = json!([
+        {"key": "node.kubernetes.io/instance-type", "operator": "In", "values": types},
+        {"key": CAPACITY_TYPE, "operator": "In", "values": capacity_types},
+    ]);
+    let mut pod = gpu_pod(name, gpus);
+    pod["spec"]["nodeSelector"] = json!({"karpenter.sh/nodepool": name});
+    [pool, deployment(&pod, replicas)]
+}
+
+/// How many live instances of a pool there are of each kind.
+fn tally(bed: &TestBed, pool: &str, kind: impl Fn(&tenon_testbed::aws::Instance) -> String) -> BTreeMap<String, usize> {
+    let mut counts = BTreeMap::new();
+    bed.aws.instances().iter().filter(|it| it.pool() == pool).for_each(|it| *counts.entry(kind(it)).or_default() += 1);
+    counts
+}
+
+async fn wait_pod_event(bed: &TestBed, app: &str, text: &str) {
+    let pod = bed.wait_any("pod", |pod| pod.label("app") == app).await;
+    bed.wait_event(pod.name(), text).await;
+}
+
+#[tokio::test]
+async fn a_shortage_is_routed_around_or_named() {
+    let bed = setup().driver(Driver::NvidiaPlugin).env("CAPACITY_BACKOFF", "4s").start().await;
+
+    // A partly filled fleet keeps what it got, and the rest goes to a type that is too dear to be a fallback.
+    bed.aws.set_stock("g4dn.xlarge", "*", 2);
+    bed.apply_all(&workload("partial", &["g4dn.xlarge", "g5.xlarge"], &["on-demand"], 1, 3)).await;
+    bed.wait_all_bound("app=partial", 3).await;
+    let types = tally(&bed, "partial", |it| it.instance_type.clone());
+    assert_eq!(types, [("g4dn.xlarge".into(), 2), ("g5.xlarge".into(), 1)].into());
+
+    // A spot quota sends the pod to on-demand.
+    bed.aws.set_quota("G", "spot", 0);
+    bed.apply_all(&workload("spot", &["g6.xlarge"], &["spot", "on-demand"], 1, 1)).await;
+    bed.wait_all_bound("app=spot", 1).await;
+    assert_eq!(tally(&bed, "spot", |it| it.market.clone()), [("on-demand".into(), 1)].into());
+
+    // With nowhere to go, the pod is told which quota stops it, and launches once that is raised.
+    bed.aws.set_quota("P", "on-demand", 0);
+    let before = bed.aws.calls("CreateFleet").len();
+    bed.apply_all(&workload("quota", &["p4d.24xlarge", "p5.48xlarge"], &["on-demand"], 8, 1)).await;
+    wait_pod_event(&bed, "quota", "Running On-Demand P instances").await;
+    let asked = || bed.aws.calls("CreateFleet").split_off(before);
+    eventually("EC2 has been asked three times", async || asked().len() >= 3).await;
+    let waits: Vec<_> = asked().windows(2).map(|pair| (pair[1].at - pair[0].at).as_secs()).collect();
+    assert!(waits[0] >= 4 && waits[1] >= 8, "the quota covers the p5 too, for longer each time: {waits:?}");
+    bed.aws.account().quotas.clear();
+    bed.wait_all_bound("app=quota", 1).await;
+    assert_eq!(bed.aws.launches().len(), 5);
+}
+
+#[tokio::test]
+async fn reserved_capacity_is_filled_first_and_left_when_it_ends() {
+    let bed = setup().driver(Driver::NvidiaPlugin).env("SUBNET_REFRESH_INTERVAL", "2s").env("SWEEP_INTERVAL", "2s");
+    let bed = bed.env("UNPROVEN_PRICE_LIMIT", "1000").start().await;
+    let day = Duration::from_hours(24);
+    let blocks = [("us-east-1a", 1), ("us-east-1a", 2), ("us-east-1b", 1)];
+    let blocks = blocks.map(|(zone, count)| (bed.aws.add_capacity_block("p5e.48xlarge", zone, count, day), count));
+    let reservation = bed.aws.add_reservation("g5.xlarge", "us-east-1c", 2);
+    let terms = json!([{"tags": {"karpenter.sh/discovery": "demo"}}]);
+    bed.patch("ec2nodeclass", "default", json!({"spec": {"capacityReservationSelectorTerms": terms}})).await;
+    bed.wait("ec2nodeclass", "default", |class| class.items("/status/capacityReservations").len() == 4).await;
+
+    // The p5e has no list price, so its fifth pod can go nowhere.
+    bed.apply_all(&workload("blocks", &["p5e.48xlarge"], &["reserved", "on-demand"], 8, 5)).await;
+    bed.apply_all(&workload("odcr", &["g4dn.xlarge", "g5.xlarge"], &["reserved", "on-demand"], 1, 3)).await;
+    let bound = async || bed.select("pods", "app=blocks").await.iter().filter(|pod| pod.node_name().is_some()).count();
+    eventually("four pods run in the blocks", async || bound().await == 4).await;
+    bed.wait_all_bound("app=odcr", 3).await;
+    let source = |it: &tenon_testbed::aws::Instance| it.reservation_id.clone().unwrap_or(it.instance_type.clone());
+    assert_eq!(tally(&bed, "blocks", source), blocks.clone().into());
+    assert_eq!(tally(&bed, "odcr", source), [(reservation.clone(), 2), ("g4dn.xlarge".into(), 1)].into());
+    assert_eq!(bed.list("nodeclaims").await.len(), 7, "no more are planned than there are slots");
+
+    let in_reservation = format!("karpenter.k8s.aws/capacity-reservation-id={reservation}");
+    let nodes = bed.select("nodes", &in_reservation).await;
+    assert_eq!(nodes.iter().map(|node| node.label(CAPACITY_TYPE)).collect::<Vec<_>>(), ["reserved"; 2]);
+    bed.aws.end_reservation(&reservation);
+    for node in &nodes {
+        let node = bed.wait("node", node.name(), |node| node.label(CAPACITY_TYPE) == "on-demand").await;
+        assert_eq!(node.label("karpenter.k8s.aws/capacity-reservation-id"), "");
+    }
+    eventually("its NodeClaims follow", async || bed.select("nodeclaims", &in_reservation).await.is_empty()).await;
+
+    let (ending, _) = &blocks[1];
+    let soon = Some(Timestamp::now() + Duration::from_mins(39));
+    bed.aws.account().reservations.iter_mut().filter(|it| it.id == *ending).for_each(|it| it.ends_at = soon);
+    eventually("the ending block is drained", async || !tally(&bed, "blocks", source).contains_key(ending)).await;
+    stays("nothing else goes or comes", 3, async || bed.aws.instances().len() == 5 && bed.aws.launches().len() == 7)
+        .await;
+    assert_eq!(bed.aws.denied(), [""; 0]);
+}

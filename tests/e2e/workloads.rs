@@ -1,0 +1,163 @@
+//! A plan's price survives the real scheduler, in whatever order the nodes come up, and consolidation finds it again.
+//!
+//! `WORKLOADS=all`, or a list of names with commas, runs others of `tests/workloads` in place of the usual ones.
+//! `WORKLOADS_SEED` sets the order, and `WORKLOADS_HOLD` the longest hold.
+
+use std::time::{Duration, Instant};
+
+use tenon_testbed::{Boot, Driver, Object, TestBed, Value, documents, eventually, eventually_within, json, stays};
+
+use crate::manifests::{gpu_pod, pool};
+use crate::{bare_setup, project_file, project_path, setup};
+
+const USUAL: &str = "llm-serving-dra,training-dra";
+const TOLERANCE: f64 = 1.03;
+/// Well over the time between two moves.
+const AT_REST: Duration = Duration::from_secs(30);
+
+fn setting(name: &str, default: &str) -> String {
+    std::env::var(name).unwrap_or_else(|_| default.to_owned())
+}
+
+fn chosen(usual: &str) -> Vec<String> {
+    let names = setting("WORKLOADS", usual);
+    let files = std::fs::read_dir(project_path("tests/workloads")).unwrap().map(|it| it.unwrap().path());
+    let all = files.map(|file| file.file_stem().unwrap().to_str().unwrap().to_owned());
+    let mut chosen: Vec<_> = all.filter(|name| names == "all" || names.split(',').any(|it| it == name)).collect();
+    assert!(!chosen.is_empty(), "no workload is named {names}");
+    chosen.sort();
+    chosen
+}
+
+#[tokio::test]
+async fn the_fleet_that_binds_every_pod_costs_what_was_planned() {
+    let mut over = Vec::new();
+    for name in chosen(USUAL) {
+        let (planned, bought) = run(&name).await;
+        println!("{name}: planned {planned:.3}, bought {bought:.3}, {:+.2}%", (bought / planned - 1.0) * 100.0);
+        over.extend((bought > planned * TOLERANCE).then_some((name, planned, bought)));
+    }
+    assert_eq!(over, []);
+}
+
+/// A workload, and its plan from zero.
+struct Workload {
+    objects: Vec<Value>,
+    boot: Boot,
+    pods: usize,
+    price: f64,
+}
+
+impl Workload {
+    fn new(bed: &TestBed, name: &str) -> Self {
+        let file = format!("tests/workloads/{name}.yaml");
+        let driver = if name.ends_with("-dra") { Driver::NvidiaDra } else { Driver::NvidiaPlugin };
+        let plan = bed.tenon(&["plan", "-f", &project_path(&file).to_string_lossy(), "-o", "json"]).success();
+        let plan: Value = serde_json::from_str(&plan).unwrap();
+        Self {
+            objects: documents(&project_file(&file)),
+            boot: Boot { built_in_drivers: vec![driver], ..Boot::default() },
+            pods: plan.items("/nodes").iter().map(|node| node.items("/pods").len()).sum(),
+            price: plan["pricePerHour"].as_f64().unwrap(),
+        }
+    }
+
+    async fn all(&self, bed: &TestBed, test: fn(&Value) -> bool) -> bool {
+        let is_replica = |pod: &&Value| pod.text("/metadata/ownerReferences/0/kind") == "ReplicaSet";
+        bed.list("pods").await.iter().filter(is_replica).filter(|pod| test(pod)).count() == self.pods
+    }
+
+    /// Applies it so that, as in the plan, all pods are pending at the start, and waits until all are bound.
+    async fn start(&self, bed: &TestBed, objects: &[Value]) {
+        bed.controller.kill();
+        bed.apply_all(objects).await;
+        let is_turned_down = |pod: &Value| pod.condition("PodScheduled").text("/reason") == "Unschedulable";
+        eventually("every pod is pending", async || self.all(bed, is_turned_down).await).await;
+        bed.controller.restart().await;
+        eventually_within(Duration::from_mins(10), "every pod is bound", async || {
+            tokio::time::sleep(Duration::from_secs(1)).await;
+            self.all(bed, |pod| pod.node_name().is_some()).await
+        })
+        .await;
+    }
+}
+
+/// The plan's price per hour, and that of everything launched until the last pod was bound.
+async fn run(name: &str) -> (f64, f64) {
+    // On a busy machine, seventy simulated nodes can take longer to come up than the default hold allows for.
+    let bed = bare_setup().env("NODE_HOLD_DURATION", &setting("WORKLOADS_HOLD", "3m")).start().await;
+    let workload = Workload::new(&bed, name);
+    let seed = setting("WORKLOADS_SEED", "7").parse().unwrap();
+    bed.nodes.boot_in_random_order(seed, Duration::from_secs(6), workload.boot.clone());
+    workload.start(&bed, &workload.objects).await;
+    (workload.price, bed.aws.launches().iter().map(|instance| instance.price).sum())
+}
+
+#[tokio::test]
+async fn a_fleet_of_large_nodes_comes_to_rest_within_its_budget_near_a_fresh_plan() {
+    for name in chosen("two-pods-dra") {
+        let bed = bare_setup().env("CONSOLIDATION_SETTLE_TIME", "2s").start().await;
+        let workload = Workload::new(&bed, &name);
+        bed.nodes.boot(workload.boot.clone());
+        let mut confined = workload.objects.clone();
+        for pool in confined.iter_mut().filter(|object| object["kind"] == "NodePool") {
+            let large = json!({"key": "karpenter.k8s.aws/instance-cpu", "operator": "Gt", "values": ["95"]});
+            pool["spec"]["template"]["spec"]["requirements"].as_array_mut().unwrap().push(large);
+            let families = &mut pool["spec"]["template"]["spec"]["requirements"][0]["values"];
+            families.as_array_mut().unwrap().retain(|family| !family.text("").starts_with(['c', 'r']));
+            pool["spec"]["disruption"] = json!({"consolidateAfter": "Never"});
+        }
+        workload.start(&bed, &confined).await;
+        let price = || bed.aws.instances().iter().map(|instance| instance.price).sum::<f64>();
+        let before = price();
+
+        bed.apply_all(&workload.objects).await;
+        let mut last_change = (Instant::now(), before);
+        eventually_within(Duration::from_mins(15), "the fleet is at rest", async || {
+            tokio::time::sleep(Duration::from_millis(500)).await;
+            assert_within_budget(&bed.list("nodeclaims").await);
+            if price() != last_change.1 {
+                last_change = (Instant::now(), price());
+            }
+            last_change.0.elapsed() > AT_REST && workload.all(&bed, |pod| pod.node_name().is_some()).await
+        })
+        .await;
+        let evictions = bed.audit().iter().filter(|call| call.uri.contains("/eviction")).count();
+        let (over, each) = ((price() / workload.price - 1.0) * 100.0, evictions as f64 / workload.pods as f64);
+        println!("{name}: from {before:.2} to {:.2}, {over:+.1}% over a plan; {each:.2} evictions a pod", price());
+        assert!(price() <= before && over <= 5.0, "{name} rests {over:.1}% over a plan");
+    }
+}
+
+/// The default budget is a tenth of a pool's nodes, rounded up.
+fn assert_within_budget(claims: &[Value]) {
+    for pool in ["cpu", "gpu"] {
+        let own = || claims.iter().filter(|claim| claim.label("karpenter.sh/nodepool") == pool);
+        let down = own().filter(|claim| claim.is("DisruptionReason") && !claim.is("InstanceTerminating")).count();
+        assert!(down <= own().count().div_ceil(10), "{down} of {} nodes are being disrupted", own().count());
+    }
+}
+
+#[tokio::test]
+async fn a_held_node_opens_in_bounded_time_even_across_a_crash() {
+    let bed = setup().driver(Driver::NvidiaPlugin).env("NODE_HOLD_DURATION", "12s").start().await;
+    // The small pod's node is the first to open, and never comes. The large pod's would have room for the small one.
+    bed.nodes.boot_with(|instance| Boot { never_joins: instance.instance_type == "g4dn.xlarge", ..Boot::default() });
+    let mut large = gpu_pod("large", 1);
+    large["spec"]["containers"][0]["resources"]["requests"]["cpu"] = json!("6");
+    bed.apply_all(&[gpu_pod("small", 1), large]).await;
+    for pod in ["small", "large"] {
+        bed.wait("pod", pod, |pod| pod.condition("PodScheduled").text("/reason") == "Unschedulable").await;
+    }
+    bed.apply_object(&pool("gpu", &["g4dn"])).await;
+
+    let node = bed.wait_any("node", |node| node.label("karpenter.sh/initialized") == "true").await;
+    assert_eq!(node["status"]["allocatable"]["nvidia.com/gpu"], "1", "the cordon has not kept the driver off");
+    stays("the node waits its turn", 2, async || bed.get("node", node.name()).await["spec"]["unschedulable"] == true)
+        .await;
+    bed.controller.restart().await;
+
+    assert_eq!(bed.wait_bound("large").await.name(), node.name());
+    assert_eq!(bed.get("node", node.name()).await.annotation("tenon.sh/held"), "");
+    assert_eq!(bed.aws.launches().len(), 2);
+}
