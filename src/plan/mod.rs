@@ -73,7 +73,7 @@ async fn from_cluster(args: &Args) -> anyhow::Result<Input> {
     let before = live.snapshot().await?;
     let (mut snapshot, mut warnings) = read(Loader::onto(before.clone()), &args.paths)?;
     // A manifest has no status, and a class that it leaves unchanged still selects what it did.
-    for (name, class) in &mut snapshot.node_classes {
+    for (name, class) in snapshot.node_classes.iter_mut() {
         if let Some(old) = before.node_classes.get(name).filter(|old| old.object.spec == class.object.spec) {
             *class = Arc::clone(old);
         }

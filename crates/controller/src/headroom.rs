@@ -69,7 +69,7 @@ impl Reconciler for Keeper {
 
 /// The workloads that buffers follow. One that cannot be read just now keeps its last reading.
 pub async fn read_workloads(client: &Client, snapshot: &Snapshot) -> Table<ObjectRef, Scalable> {
-    let mut scalables = Table::new();
+    let mut scalables = Table::default();
     for target in snapshot.capacity_buffers.values().filter_map(|buffer| buffer.scalable()) {
         let scalable = match read_workload(client, &target).await {
             Ok(found) => found.and_then(|(replicas, template)| {

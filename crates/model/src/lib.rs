@@ -24,6 +24,7 @@ mod requirement;
 mod resources;
 mod snapshot;
 mod storage;
+mod table;
 mod taint;
 
 pub use capacity_buffer::{CapacityBuffer, Scalable, Unresolved};
@@ -46,6 +47,7 @@ pub use provisioning_request::{Attempt, PodTemplate, ProvisioningRequest, Reques
 pub use quantity::{NotAQuantity, Quantity};
 pub use requirement::{NodeSelector, NodeSelectorTerm, Requirement, Requirements, Test, canonical_key, node_label};
 pub use resources::Resources;
-pub use snapshot::{Key, Machine, Snapshot, Stored, Table};
+pub use snapshot::{Key, Machine, Snapshot, Stored};
 pub use storage::{AttachLimits, EBS_DRIVER, StorageClass, Volume, VolumeAttachment, VolumeClaim, VolumeRequest};
+pub use table::Table;
 pub use taint::{Effect, Taint, Toleration, TolerationValue};

@@ -14,13 +14,10 @@ use tenon_api as api;
 use crate::{
     AttachLimits, CapacityBuffer, DaemonSet, Invalid, Namespace, Node, NodeClaim, NodeClass, NodeOverlay, NodePool,
     ObjectKey, ObjectRef, Pod, PodBudget, PodTemplate, PriorityClass, ProvisioningRequest, RuntimeClass, Scalable,
-    StorageClass, Volume, VolumeAttachment, VolumeClaim, device, meta::name_of,
+    StorageClass, Table, Volume, VolumeAttachment, VolumeClaim, device, meta::name_of,
 };
 
-/// Ordered, so that nothing depends on the order in which objects arrived.
-pub type Table<K, T> = BTreeMap<K, Arc<T>>;
-
-/// A clone shares the objects and copies only the tables.
+/// A clone is cheap, since it shares the tables.
 #[derive(Clone, Debug, Default)]
 pub struct Snapshot {
     pub pods: Table<ObjectKey, Pod>,

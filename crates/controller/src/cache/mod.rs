@@ -65,7 +65,7 @@ enum Origin {
 }
 
 impl Cache {
-    /// The cluster at this moment. Drop it soon: while it is held, the next change copies the tables.
+    /// The cluster at this moment. Drop it soon: while it is held, the next change to a kind copies its table.
     pub fn snapshot(&self) -> Arc<Snapshot> {
         Arc::clone(&self.state.lock().snapshot)
     }

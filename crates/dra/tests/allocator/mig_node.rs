@@ -13,7 +13,7 @@ pub(crate) fn state() -> DeviceState {
     let selectors =
         vec!["device.driver == 'gpu.nvidia.com' && device.attributes['gpu.nvidia.com'].type == 'mig'".to_owned()];
     let class = DeviceClass { name: "mig".to_owned(), created: None, selectors, extended_resource: None };
-    DeviceState { classes: [(class.name.clone(), Arc::new(class))].into(), ..DeviceState::default() }
+    DeviceState { classes: [(class.name.clone(), Arc::new(class))].into_iter().collect(), ..DeviceState::default() }
 }
 
 pub(crate) fn slice() -> ResourceSliceTemplate {

@@ -15,7 +15,6 @@ mod slice;
 mod taint;
 
 use std::cmp::Reverse;
-use std::collections::BTreeMap;
 use std::sync::Arc;
 
 pub use claim::{
@@ -27,7 +26,7 @@ pub use profile::{ConsumableShares, DeviceProfile, GpuSetup, Override, Partition
 pub use slice::{Reach, ResourceSlice, ResourceSliceTemplate};
 pub use taint::{AnyDeviceTaintRule, DeviceTaint, DeviceTaintRule, DeviceToleration};
 
-use crate::{Invalid, ObjectKey, Quantity};
+use crate::{Invalid, ObjectKey, Quantity, Table};
 
 /// Every class answers to this prefix and its name as an extended resource.
 pub const IMPLICIT_RESOURCE_PREFIX: &str = "deviceclass.resource.kubernetes.io/";
@@ -35,12 +34,12 @@ pub const IMPLICIT_RESOURCE_PREFIX: &str = "deviceclass.resource.kubernetes.io/"
 /// The device objects of a cluster, by name.
 #[derive(Clone, Debug, Default)]
 pub struct DeviceState {
-    pub classes: BTreeMap<String, Arc<DeviceClass>>,
-    pub slices: BTreeMap<String, Arc<ResourceSlice>>,
-    pub claims: BTreeMap<ObjectKey, Arc<ResourceClaim>>,
-    pub claim_templates: BTreeMap<ObjectKey, Arc<ResourceClaimTemplate>>,
-    pub taint_rules: BTreeMap<String, Arc<DeviceTaintRule>>,
-    pub profiles: BTreeMap<String, Arc<DeviceProfile>>,
+    pub classes: Table<String, DeviceClass>,
+    pub slices: Table<String, ResourceSlice>,
+    pub claims: Table<ObjectKey, ResourceClaim>,
+    pub claim_templates: Table<ObjectKey, ResourceClaimTemplate>,
+    pub taint_rules: Table<String, DeviceTaintRule>,
+    pub profiles: Table<String, DeviceProfile>,
 }
 
 impl DeviceState {

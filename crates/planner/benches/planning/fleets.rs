@@ -22,7 +22,7 @@ pub(crate) fn fill_biggest_first(snapshot: &mut Snapshot, catalog: &Catalog) {
     for pool in single.node_pools.values_mut() {
         std::sync::Arc::make_mut(pool).limits.set(Resources::NODES, 1);
     }
-    let mut pods: Vec<_> = std::mem::take(&mut single.pods).into_values().collect();
+    let mut pods: Vec<_> = std::mem::take(&mut *single.pods).into_values().collect();
     pods.sort_by_key(|pod| {
         std::cmp::Reverse([Resources::CPU, Resources::MEMORY].map(|name| pod.shape.requests.get(name)))
     });

@@ -47,8 +47,9 @@ fn lopsided_cluster(pairs: usize) -> Snapshot {
             .map(|(name, requests)| app(&format!("{name}-{pair}"), 1, &format!("requests: {{{requests}}}"), ""))
     });
     let mut cluster = snapshot(&[pool("c6i, m6i, r6i").yaml(), apps.collect()]);
-    for pod in cluster.pods.clone() {
-        let alone = Snapshot { pods: [pod].into(), nodes: [].into(), node_claims: [].into(), ..cluster.clone() };
+    let empty = cluster.clone();
+    for (key, pod) in &empty.pods {
+        let alone = Snapshot { pods: [(key.clone(), pod.clone())].into_iter().collect(), ..empty.clone() };
         fleets::launch(&mut cluster, &CATALOG, tenon_planner::plan(&alone, &CATALOG, &Options::default()).nodes);
     }
     cluster
