@@ -23,7 +23,7 @@ use crate::{
 };
 
 /// A replacement may take this part of a hold to fill. Its pods are new, so kube-scheduler tries them at once.
-const FILLS_PER_HOLD: u32 = 15;
+const HANDOVERS_PER_HOLD: u32 = 15;
 /// The pods that are planned for older nodes leave first, and have this long to find them.
 const HEAD_START: Duration = Duration::from_secs(1);
 
@@ -115,7 +115,7 @@ impl Handovers {
     ) -> Vec<(&'a str, Step)> {
         let nodes: HashSet<_> = all.iter().map(|it| it.node).collect();
         self.idle.retain(|node, _| nodes.contains(node.as_str()));
-        self.filling.retain(|_, (opened, _)| elapsed(*opened, now) < hold / FILLS_PER_HOLD);
+        self.filling.retain(|_, (opened, _)| elapsed(*opened, now) < hold / HANDOVERS_PER_HOLD);
 
         let (mut steps, mut is_busy) = (Vec::new(), false);
         for it in all.iter().filter(|it| !it.is_held) {
