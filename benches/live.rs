@@ -104,6 +104,7 @@ async fn memory(times: usize) {
     }
     bed.apply_all(&pods).await;
 
+    let started = Instant::now();
     bed.controller.restart().await;
     let launched = eventually_within(PATIENCE, "every NodeClaim has launched", async || {
         let before = bed.aws.instances().len();
@@ -115,7 +116,10 @@ async fn memory(times: usize) {
     .await;
     let pods = pods.len();
     let peak = status_mib(bed.controller.process().id(), "VmHWM:");
-    println!("{pods} pending pods, {launched} nodes launched: peak memory {peak:.0} MiB");
+    let (code, took) = (status_mib(bed.controller.process().id(), "RssFile:"), started.elapsed());
+    println!(
+        "{pods} pending pods, {launched} nodes launched in {took:.0?}: peak memory {peak:.0} MiB, {code:.0} of it code"
+    );
 }
 
 /// From just before a pod is sent to the API server until its CreateFleet reaches EC2.

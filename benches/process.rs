@@ -1,4 +1,4 @@
-//! Times whole `tenon plan` processes, from start to exit, with JSON going to a file.
+//! Times whole `tenon plan` processes, from start to exit, with JSON going to a file. `TENON_BINARY` names another build.
 
 #![allow(clippy::expect_used)]
 
@@ -38,8 +38,9 @@ fn time(name: &str, manifest: &str, runs: usize) {
     let folder = tempfile::tempdir().expect("a temporary folder");
     let (input, output) = (folder.path().join("input.yaml"), folder.path().join("plan.json"));
     fs::write(&input, manifest).expect("the input is written");
+    let binary = std::env::var_os("TENON_BINARY").unwrap_or_else(|| env!("CARGO_BIN_EXE_tenon").into());
     let run = |_| {
-        let mut command = Command::new(env!("CARGO_BIN_EXE_tenon"));
+        let mut command = Command::new(&binary);
         command.args(["plan", "-o", "json", "-f"]).arg(&input).stdout(File::create(&output).expect("a file"));
         let start = Instant::now();
         assert!(command.status().expect("tenon runs").success(), "{name} left pods unplaced");
@@ -49,5 +50,5 @@ fn time(name: &str, manifest: &str, runs: usize) {
     times.sort();
     let peak = getrusage(UsageWho::RUSAGE_CHILDREN).expect("the children's usage").max_rss() / 1024;
     let plan = fs::read_to_string(&output).expect("the plan");
-    println!("{name}: {:.0?}, {peak} MiB; {} new nodes", times[runs / 2], plan.matches("\"instanceType\"").count());
+    println!("{name}: {:.2?}, {peak} MiB; {} new nodes", times[runs / 2], plan.matches("\"instanceType\"").count());
 }

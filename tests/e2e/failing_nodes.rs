@@ -216,3 +216,24 @@ async fn nodes_that_work_but_cannot_run_their_pod_stop_being_bought_for_it() {
     bed.aws.wait_instances(3).await;
     assert_eq!(bed.aws.launched_types(), ["m6i.large", "m6i.large", "m6i.2xlarge"], "other pods are still served");
 }
+
+#[tokio::test]
+async fn many_stuck_nodes_are_all_explained_with_few_calls() {
+    const NODES: usize = 80;
+    let bed = setup().driver(Driver::NvidiaPlugin).start().await;
+    bed.nodes.boot(Boot { never_joins: true, ..Boot::default() });
+    let pods: Vec<_> = (0..NODES).map(|number| gpu_pod(&format!("job-{number}"), 1)).collect();
+    bed.apply_all(&pods).await;
+    bed.apply_object(&pool("gpu", &["g4dn"])).await;
+    bed.aws.wait_instances(NODES).await;
+    bed.patch("nodepool", "gpu", json!({"metadata": {"annotations": {"tenon.sh/registration-timeout": "100s"}}})).await;
+
+    let is_explained = |claim: &&Value| claim.condition("Registered").text("/message").contains("status check");
+    eventually("every NodeClaim is explained", async || {
+        tokio::time::sleep(Duration::from_secs(1)).await;
+        bed.list("nodeclaims").await.iter().filter(is_explained).count() == NODES
+    })
+    .await;
+    let calls = bed.aws.calls("DescribeInstanceStatus");
+    assert!(calls.iter().any(|call| call.request.items("/InstanceId").len() > 1), "each was asked about alone");
+}

@@ -86,7 +86,14 @@ async fn prometheus_finds_data_for_every_panel_and_alert_and_series_go_with_thei
         r#"karpenter_scheduler_queue_depth{scheduling_id!=""}"#,
         r#"karpenter_cloudprovider_instance_type_cpu_cores{instance_type="g4dn.xlarge"} == 4"#,
         r#"karpenter_cloudprovider_instance_type_memory_bytes{instance_type="g4dn.xlarge"} == 16 * 2^30"#,
-        "count(karpenter_cloudprovider_batcher_batch_size_count) == 3",
+        "count(karpenter_cloudprovider_batcher_batch_size_count) == 4",
+        r#"controller_runtime_reconcile_total{controller="provisioner", result="success"}"#,
+        r#"controller_runtime_reconcile_errors_total{controller="launch"} >= 1"#,
+        r#"workqueue_adds_total{name="launch"} > workqueue_retries_total{name="launch"}"#,
+        r#"client_go_request_total{method="POST", code="201"}"#,
+        r#"client_go_request_duration_seconds_count{verb="PATCH", kind="NodeClaim", subresource="status"}"#,
+        r#"aws_sdk_go_request_total{service="EC2", action="CreateFleet", code="400"} == 1"#,
+        r#"aws_sdk_go_request_attempt_total{action="CreateFleet", code="200"}"#,
     ] {
         prometheus.wait_data(expression).await;
     }

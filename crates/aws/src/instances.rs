@@ -22,10 +22,17 @@ use crate::{
     tags::{self, filter},
 };
 
+/// DescribeInstanceStatus takes this many ids.
+const MOST_STATUSES: usize = 100;
+/// EC2 allows 1,000, but describes each instance in some 10 KiB, and the SDK holds a page twice over.
+const INSTANCES_PER_PAGE: i32 = 250;
+
 #[async_trait]
 impl Instances for Aws {
     fn report_to(&self, metrics: &Arc<Metrics>) {
         self.describer.report_to(metrics, "describe_instances");
+        self.examiner.report_to(metrics, "describe_instance_status");
+        self.requests.report_to(metrics);
         self.terminator.report_to(metrics, "terminate_instances");
     }
 
@@ -51,9 +58,7 @@ impl Instances for Aws {
     }
 
     async fn health(&self, id: &str) -> CloudResult<Option<Health>> {
-        let request = self.ec2.client.describe_instance_status().instance_ids(id).include_all_instances(true);
-        let reply = self.ec2.call("DescribeInstanceStatus", request.send()).await.found()?;
-        Ok(reply.and_then(|reply| health(reply.instance_statuses().first()?)))
+        self.examiner.ask(id).await
     }
 
     async fn terminate(&self, id: &str) -> CloudResult<()> {
@@ -61,10 +66,8 @@ impl Instances for Aws {
     }
 
     async fn tag(&self, instance: &Instance, node_claim: &str, node: &str) -> CloudResult<()> {
-        let wanted = [(NODE_CLAIM_TAG, node_claim), ("Name", node)].into_iter();
-        let missing = wanted.filter(|(key, _)| !instance.tags.contains_key(*key));
-        let missing = missing.take(tags::room(&instance.tags));
-        let missing: tags::Tags = missing.map(|(key, value)| (key.to_owned(), value.to_owned())).collect();
+        let named = |key: &&str| (key.to_string(), if *key == NODE_CLAIM_TAG { node_claim } else { node }.to_owned());
+        let missing: tags::Tags = instance.missing_tags.iter().map(named).collect();
         if missing.is_empty() {
             return Ok(());
         }
@@ -91,6 +94,41 @@ pub(crate) fn describer(ec2: Arc<Ec2>, cluster: String) -> Batcher<Option<Instan
     })
 }
 
+pub(crate) fn examiner(ec2: Arc<Ec2>) -> Batcher<Option<Health>> {
+    Batcher::new("DescribeInstanceStatus", move |ids| {
+        let ec2 = Arc::clone(&ec2);
+        async move {
+            let mut answers = Vec::new();
+            for ids in ids.chunks(MOST_STATUSES) {
+                match statuses(&ec2, ids).await {
+                    // This call has no filter by id, and one instance that is unknown fails it for all.
+                    Err(error) if error.kind == ErrorKind::NotFound && ids.len() > 1 => {
+                        for id in ids.chunks(1) {
+                            answers.extend(by_id(id, statuses(&ec2, id).await));
+                        }
+                    }
+                    listed => answers.extend(by_id(ids, listed)),
+                }
+            }
+            answers
+        }
+    })
+}
+
+async fn statuses(ec2: &Ec2, ids: &[String]) -> CloudResult<Vec<Health>> {
+    let request =
+        ec2.client.describe_instance_status().set_instance_ids(Some(ids.to_vec())).include_all_instances(true);
+    let reply = ec2.call("DescribeInstanceStatus", request.send()).await?;
+    Ok(reply.instance_statuses().iter().filter_map(health).collect())
+}
+
+fn by_id(ids: &[String], listed: CloudResult<Vec<Health>>) -> impl Iterator<Item = CloudResult<Option<Health>>> {
+    let listed = listed.found();
+    ids.iter().map(move |id| {
+        Ok(listed.as_ref().map_err(Clone::clone)?.iter().flatten().find(|it| it.instance == *id).cloned())
+    })
+}
+
 pub(crate) fn terminator(ec2: Arc<Ec2>) -> Batcher<()> {
     Batcher::new("TerminateInstances", move |ids| {
         let ec2 = Arc::clone(&ec2);
@@ -114,7 +152,7 @@ async fn terminate(ec2: &Ec2, ids: &[String]) -> CloudResult<()> {
 
 async fn describe(ec2: &Ec2, cluster: &str, which: Filter) -> CloudResult<Vec<Instance>> {
     let request = ec2.client.describe_instances().filters(which).filters(tags::cluster_filter(cluster));
-    let (pages, mut instances) = (request.max_results(1000).into_paginator().send(), Vec::new());
+    let (pages, mut instances) = (request.max_results(INSTANCES_PER_PAGE).into_paginator().send(), Vec::new());
     ec2.pages("DescribeInstances", pages, |page| instances.extend(owned(cluster, &page))).await?;
     Ok(instances)
 }
@@ -131,11 +169,14 @@ async fn describe_one(ec2: &Ec2, cluster: &str, id: &str) -> CloudResult<Option<
 
 fn owned(cluster: &str, reply: &DescribeInstancesOutput) -> impl Iterator<Item = Instance> {
     let instances = reply.reservations().iter().flat_map(|group| group.instances());
-    instances.filter_map(convert).filter(move |instance| tags::is_owned(cluster, &instance.tags))
+    let tagged = instances.map(|instance| (instance, tags::from_ec2(instance.tags())));
+    tagged
+        .filter(move |(_, tags)| tags::is_owned(cluster, tags))
+        .filter_map(|(instance, tags)| convert(instance, &tags))
 }
 
 /// Only the id is insisted on: an instance that is left out would be taken for gone.
-fn convert(instance: &ec2::Instance) -> Option<Instance> {
+fn convert(instance: &ec2::Instance, tags: &tags::Tags) -> Option<Instance> {
     let text = |text: Option<&str>| text.unwrap_or_default().to_owned();
     let placement = instance.placement();
     let capacity_type = capacity_type(instance);
@@ -159,7 +200,8 @@ fn convert(instance: &ec2::Instance) -> Option<Instance> {
         },
         state_reason: reason.filter(|reason| !reason.is_empty()).map(str::to_owned),
         launched_at: instance.launch_time().and_then(timestamp).unwrap_or_else(jiff::Timestamp::now),
-        tags: tags::from_ec2(instance.tags()),
+        launch_token: tags.get(LAUNCH_TOKEN_TAG).cloned(),
+        missing_tags: tags::missing(tags),
         security_groups: instance.security_groups().iter().filter_map(|group| group.group_id.clone()).collect(),
         placement_group: placement.and_then(|placement| placement.group_id.clone()).filter(|id| !id.is_empty()),
         partition: Some(count(placement.and_then(|placement| placement.partition_number()))).filter(|n| *n > 0),

@@ -6,7 +6,7 @@
 //! | `classes`, `images`, `profiles` | What a node class selects, and its instance profile |
 //! | `user_data`, `template`, `fleet` | A launch, from the inside out |
 //! | `instances`, `interruptions` | Instances once they run |
-//! | `call`, `batch`, `tags` | Rate limits, errors, merged calls, ownership |
+//! | `call`, `batch`, `tags`, `metrics` | Rate limits, errors, merged calls, ownership, counting |
 //!
 //! Every call stays within Karpenter's standard IAM policy, so that its role can be reused as it is.
 
@@ -19,6 +19,7 @@ mod fleet;
 mod images;
 mod instances;
 mod interruptions;
+mod metrics;
 mod offers;
 mod profiles;
 mod shifts;
@@ -30,13 +31,14 @@ use std::{collections::HashMap, net::IpAddr, sync::Arc, time::Duration};
 
 use aws_config::{Region, timeout::TimeoutConfig};
 use parking_lot::Mutex;
-use tenon_controller::cloud::{CloudError, CloudResult, Instance};
+use tenon_controller::cloud::{CloudError, CloudResult, Health, Instance};
 use tokio::{sync::OnceCell, time::Instant};
 
 use crate::{
     batch::Batcher,
     call::{Buckets, Ec2},
     cluster::Cluster,
+    metrics::RequestMetrics,
 };
 
 /// Well above the queue's long poll. Without it, a connection that died quietly would hang a call for ever.
@@ -74,7 +76,9 @@ pub struct Aws {
     ssm_buckets: Buckets,
     zonal_shift: aws_sdk_arczonalshift::Client,
     describer: Batcher<Option<Instance>>,
+    examiner: Batcher<Option<Health>>,
     terminator: Batcher<()>,
+    requests: RequestMetrics,
     cluster: OnceCell<Cluster>,
     cluster_arn: OnceCell<String>,
     queue_url: OnceCell<String>,
@@ -92,17 +96,26 @@ impl Aws {
         let no_region = || CloudError::invalid("connect to AWS", "NoRegion", "no region is configured; set AWS_REGION");
         let region = config.region().ok_or_else(no_region)?.to_string();
         let price_list = Region::from_static(offers::price_list_region(&region));
-        let pricing = aws_sdk_pricing::config::Builder::from(&config).region(price_list).build();
-        let ec2 = Arc::new(Ec2::new(aws_sdk_ec2::Client::new(&config)));
+        let requests = RequestMetrics::default();
+        // Each service has a builder of its own, and they share no trait.
+        macro_rules! client {
+            ($sdk:ident $(, $region:expr)?) => {{
+                let builder = $sdk::config::Builder::from(&config).interceptor(requests.clone());
+                $sdk::Client::from_conf(builder$(.region($region))?.build())
+            }};
+        }
+        let ec2 = Arc::new(Ec2::new(client!(aws_sdk_ec2)));
         Ok(Self {
-            eks: aws_sdk_eks::Client::new(&config),
-            iam: aws_sdk_iam::Client::new(&config),
-            pricing: aws_sdk_pricing::Client::from_conf(pricing),
-            sqs: aws_sdk_sqs::Client::new(&config),
-            ssm: aws_sdk_ssm::Client::new(&config),
+            eks: client!(aws_sdk_eks),
+            iam: client!(aws_sdk_iam),
+            pricing: client!(aws_sdk_pricing, price_list),
+            sqs: client!(aws_sdk_sqs),
+            ssm: client!(aws_sdk_ssm),
             ssm_buckets: Buckets::default(),
-            zonal_shift: aws_sdk_arczonalshift::Client::new(&config),
+            zonal_shift: client!(aws_sdk_arczonalshift),
             describer: instances::describer(Arc::clone(&ec2), settings.cluster_name.clone()),
+            examiner: instances::examiner(Arc::clone(&ec2)),
+            requests,
             terminator: instances::terminator(Arc::clone(&ec2)),
             cluster: OnceCell::new(),
             cluster_arn: OnceCell::new(),

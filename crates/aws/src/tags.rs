@@ -5,7 +5,7 @@ use std::collections::BTreeMap;
 use aws_sdk_ec2::types::{Filter, ResourceType, Tag, TagSpecification};
 use kube::ResourceExt;
 use tenon_api::{EC2NodeClass, keys};
-use tenon_controller::cloud::{CloudError, CloudResult};
+use tenon_controller::cloud::{CloudError, CloudResult, NODE_CLAIM_TAG};
 
 pub(crate) type Tags = BTreeMap<String, String>;
 
@@ -41,9 +41,10 @@ pub(crate) fn check(tags: &Tags) -> CloudResult<()> {
     fault.map_or(Ok(()), |message| Err(CloudError::invalid("check tags", "TagValidationFailed", message)))
 }
 
-/// How many more tags a resource takes. Those that AWS sets do not count.
-pub(crate) fn room(tags: &Tags) -> usize {
-    MOST_TAGS.saturating_sub(tags.keys().filter(|key| !key.starts_with("aws:")).count())
+/// The tags that name an instance's NodeClaim and Node, where it lacks them and has room. AWS's own take up none.
+pub(crate) fn missing(tags: &Tags) -> Vec<&'static str> {
+    let room = MOST_TAGS.saturating_sub(tags.keys().filter(|key| !key.starts_with("aws:")).count());
+    [NODE_CLAIM_TAG, "Name"].into_iter().filter(|key| !tags.contains_key(*key)).take(room).collect()
 }
 
 /// The tags that IAM takes too. Unlike EC2 it knows little punctuation, and tells no keys apart by case.

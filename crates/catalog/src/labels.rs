@@ -1,5 +1,7 @@
 //! The labels of an instance type, under Karpenter's names.
 
+use std::borrow::Cow;
+
 use tenon_api::keys;
 use tenon_model::Labels;
 
@@ -48,52 +50,59 @@ pub fn is_decided_by_offering(key: &str) -> bool {
         || [keys::CAPACITY_TYPE, ZONE_ID, NITRO_SANDBOX, PLACEMENT_GROUP_ID].contains(&key)
 }
 
+/// Reads one label off a type. `None` if the type lacks it.
+pub(crate) type Reader = for<'a> fn(&'a InstanceFacts) -> Option<Cow<'a, str>>;
+
+const OF_TYPE: [(&str, Reader); 26] = [
+    (keys::INSTANCE_TYPE, |facts| text(&facts.name)),
+    (keys::ARCH, |facts| text(facts.arch.as_str())),
+    (keys::OS, |_| text("linux")),
+    (FAMILY, |facts| text(facts.family())),
+    (SIZE, |facts| text(facts.size())),
+    (CATEGORY, |facts| text(category(&facts.name))),
+    (GENERATION, |facts| text(generation(facts.family())?)),
+    (CPU, |facts| shown(facts.vcpus)),
+    (CPU_MANUFACTURER, |facts| name(&facts.cpu_manufacturer)),
+    (CLOCK_SPEED, |facts| shown(facts.clock_mhz?)),
+    (MEMORY, |facts| shown(facts.memory_mib)),
+    (HYPERVISOR, |facts| text(&facts.hypervisor)),
+    (ENCRYPTION_IN_TRANSIT, |facts| shown(facts.network.encryption_in_transit)),
+    (FLEX, |facts| shown(facts.family().contains("-flex"))),
+    (NITRO_SANDBOX, |facts| shown(facts.enclaves)),
+    (LOCAL_NVME, |facts| shown(facts.local_nvme.then_some(facts.local_storage_gb)?)),
+    (NETWORK_BANDWIDTH, |facts| shown(facts.network.bandwidth_mbps?)),
+    (EBS_BANDWIDTH, |facts| shown(facts.ebs_mbps?)),
+    (GPU_NAME, |facts| name(&facts.gpus.as_ref()?.name)),
+    (GPU_MANUFACTURER, |facts| name(&facts.gpus.as_ref()?.manufacturer)),
+    // Pools keep fractions out with `Gt 0`, as EC2 counts whole GPUs.
+    (GPU_COUNT, |facts| shown(facts.gpus.as_ref().map(|gpus| if gpus.fraction.is_some() { 0 } else { gpus.count })?)),
+    (GPU_MEMORY, |facts| shown(facts.gpus.as_ref()?.memory_mib)),
+    (NVIDIA_GPU_PRESENT, |facts| facts.nvidia_gpus().and(text("true"))),
+    (ACCELERATOR_NAME, |facts| name(&facts.accelerators.as_ref()?.name)),
+    (ACCELERATOR_MANUFACTURER, |facts| name(&facts.accelerators.as_ref()?.manufacturer)),
+    (ACCELERATOR_COUNT, |facts| shown(facts.accelerators.as_ref()?.count)),
+];
+
+fn text(value: &str) -> Option<Cow<'_, str>> {
+    Some(value.into())
+}
+
+fn name(value: &str) -> Option<Cow<'_, str>> {
+    Some(kebab(value).into())
+}
+
+fn shown<'a>(value: impl ToString) -> Option<Cow<'a, str>> {
+    Some(value.to_string().into())
+}
+
 /// The labels that follow from the hardware alone.
 pub fn of_type(facts: &InstanceFacts) -> Labels {
-    let mut labels = vec![
-        (keys::INSTANCE_TYPE, facts.name.clone()),
-        (keys::ARCH, facts.arch.as_str().to_owned()),
-        (keys::OS, "linux".to_owned()),
-        (FAMILY, facts.family().to_owned()),
-        (SIZE, facts.size().to_owned()),
-        (CATEGORY, category(&facts.name).to_owned()),
-        (CPU, facts.vcpus.to_string()),
-        (CPU_MANUFACTURER, kebab(&facts.cpu_manufacturer)),
-        (MEMORY, facts.memory_mib.to_string()),
-        (HYPERVISOR, facts.hypervisor.clone()),
-        (ENCRYPTION_IN_TRANSIT, facts.network.encryption_in_transit.to_string()),
-        (FLEX, facts.family().contains("-flex").to_string()),
-        (NITRO_SANDBOX, facts.enclaves.to_string()),
-    ];
-    labels.extend(generation(facts.family()).map(|generation| (GENERATION, generation.to_owned())));
-    let figures = [
-        (CLOCK_SPEED, facts.clock_mhz),
-        (LOCAL_NVME, facts.local_nvme.then_some(facts.local_storage_gb)),
-        (NETWORK_BANDWIDTH, facts.network.bandwidth_mbps),
-        (EBS_BANDWIDTH, facts.ebs_mbps),
-    ];
-    labels.extend(figures.into_iter().filter_map(|(key, figure)| Some((key, figure?.to_string()))));
-    if let Some(gpus) = &facts.gpus {
-        // Pools keep fractions out with `Gt 0`, as EC2 counts whole GPUs.
-        let whole = if gpus.fraction.is_some() { 0 } else { gpus.count };
-        labels.extend([
-            (GPU_NAME, kebab(&gpus.name)),
-            (GPU_MANUFACTURER, kebab(&gpus.manufacturer)),
-            (GPU_COUNT, whole.to_string()),
-            (GPU_MEMORY, gpus.memory_mib.to_string()),
-        ]);
-    }
-    if facts.nvidia_gpus().is_some() {
-        labels.push((NVIDIA_GPU_PRESENT, "true".to_owned()));
-    }
-    if let Some(accelerators) = &facts.accelerators {
-        labels.extend([
-            (ACCELERATOR_NAME, kebab(&accelerators.name)),
-            (ACCELERATOR_MANUFACTURER, kebab(&accelerators.manufacturer)),
-            (ACCELERATOR_COUNT, accelerators.count.to_string()),
-        ]);
-    }
-    labels.into_iter().map(|(key, value)| (key.to_owned(), value)).collect()
+    OF_TYPE.iter().filter_map(|(key, read)| read(facts).map(|value| ((*key).to_owned(), value.into_owned()))).collect()
+}
+
+/// `None` unless the hardware alone decides the label.
+pub(crate) fn reader(key: &str) -> Option<Reader> {
+    OF_TYPE.iter().find(|(own, _)| *own == key && is_decided_by_offering(key)).map(|(_, read)| *read)
 }
 
 /// A name as it is spelled in label values: `RTX PRO 4500` becomes `rtx-pro-4500`.

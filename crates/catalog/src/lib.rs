@@ -2,9 +2,11 @@
 //!
 //! A [`Catalog`] holds what is true of a region: the [`InstanceFacts`] of each type, zones, prices and current
 //! [`Shortage`]s. [`Catalog::instance_types`] resolves it for one node class into the [`InstanceType`]s that planning
-//! works with. `labels`, `capacity` and `expressions` hold the formulas for that, and `table` the built-in snapshot.
+//! works with, and [`ClassTypes`] does so on demand. `labels`, `capacity` and `expressions` hold the formulas,
+//! and `table` the built-in snapshot.
 
 pub mod capacity;
+mod class_types;
 pub mod devices;
 mod expressions;
 mod facts;
@@ -25,6 +27,7 @@ use std::{
 use tenon_model::Price;
 
 pub use self::{
+    class_types::ClassTypes,
     expressions::{Computed, ExpressionError},
     facts::{Accelerators, Arch, Gpus, InstanceFacts, Network, PlacementStrategy},
     instance_type::{InstanceType, Offering, Reservation},

@@ -46,7 +46,7 @@ pub fn image_for<'a>(images: &'a [Ami], labels: &Labels) -> Option<&'a Ami> {
     })
 }
 
-struct Resolver<'a> {
+pub(crate) struct Resolver<'a> {
     catalog: &'a Catalog,
     spec: &'a EC2NodeClassSpec,
     sizing: Sizing<'a>,
@@ -63,7 +63,7 @@ struct ClassZone<'a> {
 }
 
 impl<'a> Resolver<'a> {
-    fn new(catalog: &'a Catalog, class: &'a EC2NodeClass) -> Self {
+    pub(crate) fn new(catalog: &'a Catalog, class: &'a EC2NodeClass) -> Self {
         let status = class.status.as_ref();
         let mut zones = BTreeMap::new();
         for subnet in status.iter().flat_map(|status| &status.subnets) {
@@ -89,7 +89,7 @@ impl<'a> Resolver<'a> {
         }
     }
 
-    fn resolve(&self, facts: &Arc<InstanceFacts>) -> Option<InstanceType> {
+    pub(crate) fn resolve(&self, facts: &Arc<InstanceFacts>) -> Option<InstanceType> {
         if !self.suits(facts) {
             return None;
         }

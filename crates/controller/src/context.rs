@@ -5,7 +5,7 @@ use std::sync::Arc;
 use crate::{
     Settings,
     cache::Cache,
-    cloud::Cloud,
+    cloud::{Cloud, RecentVersion},
     inventory::Inventory,
     opening::Withheld,
     provision::Placements,
@@ -30,4 +30,5 @@ pub struct Context {
     /// is spent twice.
     pub planning: tokio::sync::Mutex<()>,
     pub(crate) stall: Stall,
+    pub(crate) version: RecentVersion,
 }

@@ -108,6 +108,7 @@ fn context(client: Client, cloud: Arc<dyn Cloud>, overhead: Overhead, settings: 
         withheld: Default::default(),
         planning: Default::default(),
         stall: Default::default(),
+        version: Default::default(),
     };
     (Arc::new(cx), outbox)
 }

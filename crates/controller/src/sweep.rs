@@ -73,7 +73,8 @@ fn unclaimed<'a>(snapshot: &Snapshot, instances: &'a [Instance], settled: Timest
     let claims = || snapshot.node_claims.values();
     let ids: HashSet<_> = claims().filter_map(|claim| instance_id(claim.provider_id()?)).collect();
     let tokens: HashSet<_> = claims().filter_map(|claim| Some(Record::of(claim)?.request.token)).collect();
-    let is_claimed = |it: &Instance| ids.contains(&*it.id) || it.launch_token().is_some_and(|it| tokens.contains(it));
+    let is_claimed =
+        |it: &Instance| ids.contains(&*it.id) || it.launch_token.as_ref().is_some_and(|it| tokens.contains(it));
     instances.iter().filter(|it| it.launched_at < settled && !is_ending(it) && !is_claimed(it)).collect()
 }
 
@@ -100,7 +101,8 @@ async fn end(cx: &Context, suspects: Vec<&Instance>) -> Result<()> {
     // Searched as text, so that a NodeClaim that we cannot decode still protects its instance.
     let Some(claims) = cache::list_json(cx.api.client(), "NodeClaim").await? else { return Ok(()) };
     let is_named = |word: &str| claims.iter().any(|claim| claim.contains(word));
-    let orphans = suspects.into_iter().filter(|it| !is_named(&it.id) && !it.launch_token().is_some_and(is_named));
+    let orphans =
+        suspects.into_iter().filter(|it| !is_named(&it.id) && !it.launch_token.as_deref().is_some_and(is_named));
     futures::future::join_all(orphans.map(|instance| end_one(cx, instance))).await.into_iter().collect()
 }
 

@@ -1,10 +1,11 @@
 //! What is found out about the cluster and about a class's resources.
 
-use std::{fmt, net::IpAddr};
+use std::{fmt, net::IpAddr, time::Duration};
 
 use k8s_openapi::api::core::v1::Service;
 use kube::{Api, Client};
 use tenon_api::ec2nodeclass::{CapacityReservation, Subnet};
+use tokio::{sync::Mutex, time::Instant};
 
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub struct FoundSubnet {
@@ -36,6 +37,24 @@ impl KubernetesVersion {
 impl fmt::Display for KubernetesVersion {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         write!(f, "1.{}", self.minor)
+    }
+}
+
+/// The API server's version as it was a moment ago, since a thousand stuck nodes may each want it.
+#[derive(Default)]
+pub(crate) struct RecentVersion(Mutex<Option<(Instant, Option<KubernetesVersion>)>>);
+
+impl RecentVersion {
+    const FRESH_FOR: Duration = Duration::from_secs(10);
+
+    /// `None` if it cannot be had.
+    pub(crate) async fn get(&self, client: &Client) -> Option<KubernetesVersion> {
+        let mut known = self.0.lock().await;
+        if known.is_none_or(|(read, _)| read.elapsed() > Self::FRESH_FOR) {
+            let reply = tokio::time::timeout(Self::FRESH_FOR, KubernetesVersion::of(client)).await;
+            *known = Some((Instant::now(), reply.ok().and_then(Result::ok).flatten()));
+        }
+        known.and_then(|(_, version)| version)
     }
 }
 

@@ -1,9 +1,6 @@
 //! An EC2 instance, as far as the controller cares.
 
-use std::{
-    collections::{BTreeMap, BTreeSet},
-    fmt,
-};
+use std::{collections::BTreeSet, fmt};
 
 use jiff::Timestamp;
 use tenon_api::keys;
@@ -29,7 +26,11 @@ pub struct Instance {
     /// EC2's words for why it last changed state.
     pub state_reason: Option<String>,
     pub launched_at: Timestamp,
-    pub tags: BTreeMap<String, String>,
+    /// `None` if another controller launched it.
+    pub launch_token: Option<String>,
+    /// Those of the tags for its NodeClaim's and its Node's name that it lacks and has room for. Its other tags would
+    /// be most of its memory.
+    pub missing_tags: Vec<&'static str>,
     /// Empty in the reply to a launch.
     pub security_groups: BTreeSet<String>,
     pub placement_group: Option<String>,
@@ -42,11 +43,6 @@ impl Instance {
     /// As in a Node's `spec.providerID`.
     pub fn provider_id(&self) -> String {
         format!("aws:///{}/{}", self.zone, self.id)
-    }
-
-    /// `None` if another controller launched it.
-    pub fn launch_token(&self) -> Option<&str> {
-        self.tags.get(LAUNCH_TOKEN_TAG).map(String::as_str)
     }
 
     /// The labels that its NodeClaim gains. `kind` is its type, unless the class no longer has that.

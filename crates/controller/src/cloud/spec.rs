@@ -1,12 +1,13 @@
 //! What to ask EC2 for on behalf of a NodeClaim.
 
-use std::{collections::BTreeSet, sync::Arc};
+use std::{collections::BTreeSet, rc::Rc, sync::Arc};
 
-use tenon_api::{EC2NodeClass, NodeClaim, ec2nodeclass::ReservationType, keys};
+use tenon_api::{EC2NodeClass, ec2nodeclass::ReservationType, keys};
 use tenon_catalog::{
-    Computed, InstanceFacts, InstanceType, Offering, Shortage, capacity, devices::EFA_DRIVER, image_for, labels,
+    ClassTypes, Computed, InstanceFacts, InstanceType, Offering, Shortage, capacity, devices::EFA_DRIVER, image_for,
+    labels,
 };
-use tenon_model::{CapacityType, Effect, Invalid, Labels, Requirement, Requirements, Resources, Taint, Test};
+use tenon_model::{CapacityType, Effect, Labels, NodeClaim, Requirement, Requirements, Resources, Taint, Test};
 
 use super::Market;
 
@@ -50,8 +51,6 @@ pub struct Candidate {
 /// Why a NodeClaim cannot be launched as it stands. Its pods should be planned again.
 #[derive(Clone, Debug, PartialEq, Eq, thiserror::Error)]
 pub enum NothingToLaunch {
-    #[error("{0}")]
-    Invalid(#[from] Invalid),
     #[error("no instance type of the node class meets the requirements")]
     NoMatch,
     #[error("the node class's placement group has not been found")]
@@ -75,10 +74,10 @@ type Offer<'a> = (&'a InstanceType, &'a Offering);
 
 impl LaunchSpec {
     /// Chooses among `types`, which are those of `class`: reserved capacity if there is any, else spot, else on-demand.
-    pub fn new(claim: &NodeClaim, class: &Arc<EC2NodeClass>, types: &[InstanceType]) -> Result<Self, NothingToLaunch> {
-        let claim = tenon_model::NodeClaim::try_from(claim)?;
-        let needs = Needs::of(&claim);
-        let (available, blocked): (Vec<_>, Vec<_>) = needs.offers(types).partition(|(_, offering)| offering.available);
+    pub fn new(claim: &NodeClaim, class: &Arc<EC2NodeClass>, types: &ClassTypes<'_>) -> Result<Self, NothingToLaunch> {
+        let needs = Needs::of(claim);
+        let types = types.meeting(&needs.requirements);
+        let (available, blocked): (Vec<_>, Vec<_>) = needs.offers(&types).partition(|(_, offering)| offering.available);
         let offers = best_offers(available);
         let Some(&(first_type, first)) = offers.first() else {
             let shortages: BTreeSet<_> = blocked.iter().filter_map(|(_, o)| o.shortage.as_deref().cloned()).collect();
@@ -104,7 +103,7 @@ impl LaunchSpec {
             class: Arc::clone(class),
             node_pool: labels.get(keys::NODE_POOL).cloned().unwrap_or_default(),
             labels,
-            taints: taints(&claim),
+            taints: taints(claim),
             market: market(first, flagged(keys::PRICE_OVERLAY_APPLIED)),
             candidates: candidates(class, &offers),
             efa: claims_efa || needs.requests.get(capacity::EFA) > 0,
@@ -149,7 +148,7 @@ struct Needs {
 }
 
 impl Needs {
-    fn of(claim: &tenon_model::NodeClaim) -> Self {
+    fn of(claim: &NodeClaim) -> Self {
         let mut requirements = Requirements::from_labels(claim.labels());
         requirements.0.extend(claim.requirements.iter().cloned());
         for required in &mut requirements.0 {
@@ -181,8 +180,8 @@ impl Needs {
         }
     }
 
-    fn offers<'a>(&'a self, types: &'a [InstanceType]) -> impl Iterator<Item = Offer<'a>> {
-        let types = types.iter().filter(|kind| self.admits(keys::INSTANCE_TYPE, &kind.name) && self.fits(kind));
+    fn offers<'a>(&'a self, types: &'a [Rc<InstanceType>]) -> impl Iterator<Item = Offer<'a>> {
+        let types = types.iter().map(Rc::as_ref).filter(|kind| self.fits(kind));
         let types = types.filter(|kind| kind.facts.enclaves || !self.enclaves());
         types.flat_map(|kind| kind.offerings.iter().map(move |offering| (kind, offering))).filter(|(kind, offering)| {
             let own = offering.labels();
@@ -255,7 +254,7 @@ fn unregistered() -> Taint {
 }
 
 /// The kubelet refuses two taints of one key and effect.
-fn taints(claim: &tenon_model::NodeClaim) -> Vec<Taint> {
+fn taints(claim: &NodeClaim) -> Vec<Taint> {
     let mut taints = vec![unregistered()];
     for taint in claim.taints.iter().chain(&claim.startup_taints) {
         if !taints.iter().any(|known| known.is_same_as(taint)) {
@@ -296,9 +295,10 @@ mod tests {
         let class_ref = json!({"group": "g", "kind": "k", "name": "default"});
         let spec =
             json!({"nodeClassRef": class_ref, "requirements": requirements, "resources": {"requests": requests}});
-        let claim = serde_json::from_value(json!({"metadata": {"name": "c"}, "spec": spec})).unwrap();
+        let claim: tenon_api::NodeClaim =
+            serde_json::from_value(json!({"metadata": {"name": "c"}, "spec": spec})).unwrap();
         let class = Arc::new(serde_json::from_value(class).unwrap());
-        LaunchSpec::new(&claim, &class, &catalog.instance_types(&class))
+        LaunchSpec::new(&NodeClaim::try_from(&claim).unwrap(), &class, &ClassTypes::new(catalog, &class))
     }
 
     fn summary(spec: LaunchSpec) -> (Market, String) {

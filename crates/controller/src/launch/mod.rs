@@ -15,7 +15,7 @@ use std::{
 use async_trait::async_trait;
 use jiff::Timestamp;
 use tenon_api::{Condition, ConditionStatus, Conditions, EC2NodeClass, condition::READY, nodeclaim::LAUNCHED};
-use tenon_catalog::InstanceType;
+use tenon_catalog::ClassTypes;
 use tenon_model::{NodeClaim, Snapshot};
 use tokio::time::Instant;
 
@@ -31,8 +31,8 @@ use crate::{
 const STEP: &str = "launch";
 /// Every member's record names all the others, so the cost of a launch grows with the square of this.
 const MOST_MEMBERS: usize = 50;
-/// Keeps one pass short; the next follows at once.
-const MOST_PER_PASS: usize = 500;
+/// The NodeClaims that are being launched at one time. Each carries its record until then, in the cache too.
+const MOST_IN_FLIGHT: usize = 300;
 /// NodeClaims of one plan are created one by one. Waiting for the rest saves CreateFleet calls.
 const BATCH_IDLE: Duration = Duration::from_millis(35);
 const BATCH_MAX: Duration = Duration::from_secs(1);
@@ -61,7 +61,7 @@ impl Reconciler for Launcher {
         let snapshot = cx.cache.snapshot();
         let mut interrupted: BTreeMap<String, (Record, Vec<Arc<NodeClaim>>)> = BTreeMap::new();
         let mut waiting = Vec::new();
-        for claim in snapshot.node_claims.values().filter(|claim| claim.is_managed()) {
+        for claim in snapshot.node_claims.values().filter(|claim| claim.is_managed() && !jobs.is_busy(&claim.name)) {
             if let Some(record) = Record::of(claim) {
                 let token = record.request.token.clone();
                 interrupted.entry(token).or_insert((record, Vec::new())).1.push(Arc::clone(claim));
@@ -76,8 +76,13 @@ impl Reconciler for Launcher {
         if self.is_gathering(waiting.len()) {
             return Ok(Duration::ZERO);
         }
-        waiting.truncate(MOST_PER_PASS);
-        start(cx, jobs, &snapshot, waiting, gathered_for);
+        // Filling each place as it comes free would make for many small fleets. The end of a job wakes this loop.
+        let room = MOST_IN_FLIGHT.saturating_sub(jobs.busy_objects());
+        if room >= waiting.len().min(MOST_IN_FLIGHT / 2) && jobs.room(STEP) > 0 {
+            waiting.sort_by_key(|claim| claim.created());
+            waiting.truncate(room);
+            start(cx, jobs, &snapshot, waiting, gathered_for);
+        }
         Ok(Duration::from_mins(1))
     }
 }
@@ -87,7 +92,7 @@ impl Launcher {
         let now = Instant::now();
         let (before, grew, opened) = self.batch.take().unwrap_or((0, now, now));
         let grew = if waiting > before { now } else { grew };
-        let gathering = (1..MOST_PER_PASS).contains(&waiting) && now - grew < BATCH_IDLE && now - opened < BATCH_MAX;
+        let gathering = (1..MOST_IN_FLIGHT).contains(&waiting) && now - grew < BATCH_IDLE && now - opened < BATCH_MAX;
         self.batch = gathering.then_some((waiting, grew, opened));
         gathering
     }
@@ -95,13 +100,13 @@ impl Launcher {
 
 fn start(cx: &Arc<Context>, jobs: &mut Jobs, snapshot: &Snapshot, claims: Vec<Arc<NodeClaim>>, gathered_for: Duration) {
     let catalog = cx.inventory.catalog();
-    let mut classes: HashMap<String, (Arc<EC2NodeClass>, Vec<InstanceType>)> = HashMap::new();
+    let mut classes: HashMap<String, (Arc<EC2NodeClass>, ClassTypes)> = HashMap::new();
     let mut launches: Vec<(LaunchSpec, Vec<Arc<NodeClaim>>)> = Vec::new();
     for claim in claims {
         let spec = usable_class(snapshot, &claim).and_then(|class| {
-            let resolve = || (Arc::new(class.clone()), catalog.instance_types(class));
+            let resolve = || (Arc::new(class.clone()), ClassTypes::new(&catalog, class));
             let (class, types) = classes.entry(claim.class_name().to_owned()).or_insert_with(resolve);
-            Ok(LaunchSpec::new(&claim.to_api(), class, types)?)
+            Ok(LaunchSpec::new(&claim, class, types)?)
         });
         match spec {
             Ok(spec) => match launches.iter_mut().find(|(other, all)| all.len() < MOST_MEMBERS && *other == spec) {
@@ -111,6 +116,7 @@ fn start(cx: &Arc<Context>, jobs: &mut Jobs, snapshot: &Snapshot, claims: Vec<Ar
             Err(obstacle) => jobs.start(STEP, &claim.name.clone(), refuse(Arc::clone(cx), claim, obstacle)),
         }
     }
+    launches.truncate(jobs.room(STEP));
     for (spec, members) in launches {
         record_batch(&cx.metrics, "create_fleet", members.len(), gathered_for);
         jobs.start_for_all(STEP, names(&members), fleet::begin(Arc::clone(cx), spec, members));

@@ -31,7 +31,7 @@ impl Record {
     }
 
     pub(super) fn is_on(&self, claim: &NodeClaim) -> bool {
-        Self::of(claim).is_some_and(|record| record.request.token == self.request.token)
+        claim.annotation(keys::LAUNCH).is_some_and(|text| text.contains(&self.request.token))
     }
 
     /// Whether the request may have been sent without its outcome being written down.

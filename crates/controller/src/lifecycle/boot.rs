@@ -29,13 +29,13 @@ pub(super) async fn diagnose(cx: Arc<Context>, claim: Arc<NodeClaim>) -> Result<
     let id = claim.provider_id().and_then(instance_id).unwrap_or_default();
     // The deadline holds whether or not EC2 answers.
     let (instance, health, version) =
-        tokio::join!(cx.cloud.instance(id), cx.cloud.health(id), KubernetesVersion::of(cx.api.client()));
+        tokio::join!(cx.cloud.instance(id), cx.cloud.health(id), cx.version.get(cx.api.client()));
     let state = match &instance {
         Ok(instance) => describe(instance.as_ref(), health.ok().flatten().as_ref()),
         Err(error) => format!("EC2 cannot be asked about it ({})", error.reason),
     };
     let has_gpu = claim.label(GPU_MANUFACTURER) == Some("nvidia");
-    let faults = class.map(|class| faults(&class.object, image_of(&claim), has_gpu, version.ok().flatten()));
+    let faults = class.map(|class| faults(&class.object, image_of(&claim), has_gpu, version));
     let faults: String = faults.into_iter().flatten().map(|fault| format!("{fault}. ")).collect();
     let console = format!("aws ec2 get-console-output --latest --instance-id {id}");
     let explain = |event: &str| format!("instance {id} {event}: {state}. {faults}{USUAL_SUSPECTS} (see `{console}`)");

@@ -1,6 +1,10 @@
 //! Status conditions, as the `operator_<kind>_status_condition_*` families.
 
-use std::{collections::HashMap, time::Duration};
+use std::{
+    collections::HashMap,
+    hash::{BuildHasher, BuildHasherDefault, DefaultHasher},
+    time::Duration,
+};
 
 use jiff::Timestamp;
 use tenon_api::{Condition, ConditionStatus};
@@ -60,7 +64,7 @@ static KINDS: [Kind; 4] = [
 struct Reading<'a> {
     object: &'a str,
     condition: &'a str,
-    status: &'a str,
+    status: ConditionStatus,
     reason: &'a str,
     message: &'a str,
     since: Option<Timestamp>,
@@ -71,11 +75,7 @@ fn readings<'a>(objects: impl Iterator<Item = (&'a String, &'a Vec<Condition>)>)
     all.map(|(object, it)| Reading {
         object,
         condition: &it.type_,
-        status: match it.status {
-            ConditionStatus::True => "True",
-            ConditionStatus::False => "False",
-            ConditionStatus::Unknown => "Unknown",
-        },
+        status: it.status,
         reason: &it.reason,
         message: &it.message,
         since: Some(it.since()),
@@ -83,12 +83,23 @@ fn readings<'a>(objects: impl Iterator<Item = (&'a String, &'a Vec<Condition>)>)
     .collect()
 }
 
+fn spell(status: ConditionStatus) -> &'static str {
+    match status {
+        ConditionStatus::True => "True",
+        ConditionStatus::False => "False",
+        ConditionStatus::Unknown => "Unknown",
+    }
+}
+
 fn node_readings(snapshot: &Snapshot) -> Vec<Reading<'_>> {
     let all = snapshot.nodes.values().flat_map(|node| node.conditions.iter().map(move |it| (&node.name, it)));
     all.map(|(object, it)| Reading {
         object,
         condition: &it.kind,
-        status: &it.status,
+        status: [ConditionStatus::True, ConditionStatus::False]
+            .into_iter()
+            .find(|known| spell(*known) == it.status)
+            .unwrap_or(ConditionStatus::Unknown),
         reason: &it.reason,
         message: "",
         since: it.since,
@@ -99,7 +110,12 @@ fn node_readings(snapshot: &Snapshot) -> Vec<Reading<'_>> {
 pub(super) fn write(page: &mut Page, snapshot: &Snapshot, now: Timestamp) {
     for kind in &KINDS {
         let series = |it: &Reading| {
-            Series::of([("name", it.object), ("type", it.condition), ("status", it.status), ("reason", it.reason)])
+            Series::of([
+                ("name", it.object),
+                ("type", it.condition),
+                ("status", spell(it.status)),
+                ("reason", it.reason),
+            ])
         };
         let readings = (kind.read)(snapshot);
         page.gauge(kind.count, "1 for each condition of each object");
@@ -114,14 +130,14 @@ impl Reading<'_> {
         self.since.map(|since| elapsed(since, now)).unwrap_or_default()
     }
 
-    fn change_from(&self, before: &str) -> String {
+    fn change_from(&self, before: ConditionStatus) -> String {
         let why = [self.reason, self.message].into_iter().filter(|text| !text.is_empty() && *text != self.condition);
-        why.fold(format!("went from {before} to {}", self.status), |text, why| text + ": " + why)
+        why.fold(format!("went from {} to {}", spell(before), spell(self.status)), |text, why| text + ": " + why)
     }
 }
 
-/// By kind, object and condition: its status, and since when it had that.
-type Statuses = HashMap<(usize, String, String), (String, Option<Timestamp>)>;
+/// By a hash of kind, object and condition: its status, and since when it had that.
+type Statuses = HashMap<u64, (ConditionStatus, Option<Timestamp>)>;
 
 /// What the last look found.
 #[derive(Default)]
@@ -133,22 +149,22 @@ impl Transitions {
         let (mut current, mut events) = (HashMap::new(), Vec::new());
         for (index, kind) in KINDS.iter().enumerate() {
             for it in (kind.read)(snapshot) {
-                let key = (index, it.object.to_owned(), it.condition.to_owned());
-                let before = self.0.as_ref().map(|known| known.get(&key));
+                let key = BuildHasherDefault::<DefaultHasher>::default().hash_one((index, it.object, it.condition));
+                let before = self.0.as_ref().map(|known| known.get(&key).copied());
                 if before.is_some_and(|before| before.is_none_or(|(status, _)| status != it.status)) {
                     metrics.count(
                         &kind.transitions,
-                        &[("type", it.condition), ("status", it.status), ("reason", it.reason)],
+                        &[("type", it.condition), ("status", spell(it.status)), ("reason", it.reason)],
                     );
                     if let Some(((status, _), subject)) = before.flatten().zip((kind.subject)(snapshot, it.object)) {
                         events.push(Event::normal(subject, it.condition, it.change_from(status)));
                     }
                     if let Some((status, Some(since))) = before.flatten() {
-                        let lasted = elapsed(*since, it.since.unwrap_or(now));
-                        metrics.time(&kind.lasted, &[("type", it.condition), ("status", status)], lasted);
+                        let lasted = elapsed(since, it.since.unwrap_or(now));
+                        metrics.time(&kind.lasted, &[("type", it.condition), ("status", spell(status))], lasted);
                     }
                 }
-                current.insert(key, (it.status.to_owned(), it.since));
+                current.insert(key, (it.status, it.since));
             }
         }
         self.0 = Some(current);

@@ -2,7 +2,7 @@
 
 use std::time::Duration;
 
-use futures::{StreamExt, stream};
+use futures::{StreamExt, stream::FuturesOrdered};
 use jiff::Timestamp;
 use k8s_openapi::apimachinery::pkg::apis::meta::v1::{ObjectMeta, OwnerReference};
 use kube::{Resource, ResourceExt};
@@ -97,9 +97,22 @@ fn fresh_name(pool: &str) -> String {
 }
 
 /// Creates NodeClaims, and returns what became of each, in order. `reason` labels the metric.
-pub async fn create(cx: &Context, claims: Vec<api::NodeClaim>, reason: &str) -> Vec<Result<String>> {
-    let creations: Vec<_> = claims.into_iter().map(|claim| create_one(cx, claim, reason)).collect();
-    stream::iter(creations).buffered(CREATIONS_AT_ONCE).collect().await
+///
+/// They are drawn from `claims` only as their turn comes, so that a large plan never has them all in memory.
+pub async fn create(
+    cx: &Context,
+    claims: impl IntoIterator<Item = api::NodeClaim>,
+    reason: &str,
+) -> Vec<Result<String>> {
+    let (mut creations, mut outcomes) = (FuturesOrdered::new(), Vec::new());
+    for claim in claims {
+        creations.push_back(create_one(cx, claim, reason));
+        if creations.len() == CREATIONS_AT_ONCE {
+            outcomes.extend(creations.next().await);
+        }
+    }
+    outcomes.append(&mut creations.collect().await);
+    outcomes
 }
 
 async fn create_one(cx: &Context, claim: api::NodeClaim, reason: &str) -> Result<String> {
@@ -123,6 +136,7 @@ async fn create_one(cx: &Context, claim: api::NodeClaim, reason: &str) -> Result
     let pool = claim.labels().get(keys::NODE_POOL).map_or("", String::as_str);
     let relaxed = claim.annotations().get(keys::MIN_VALUES_RELAXED).map_or("false", String::as_str);
     cx.metrics.count(&CREATED, &[("reason", reason), ("nodepool", pool), ("min_values_relaxed", relaxed)]);
+    cx.stall.moved();
     info!(nodeclaim = name, nodepool = pool, reason, "created");
     Ok(name)
 }

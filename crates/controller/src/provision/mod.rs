@@ -153,10 +153,15 @@ impl Provisioner {
                 break (snapshot, decision);
             }
         };
-        let claim = |(node, purpose): &(_, _)| claim_for(&snapshot, node, purpose);
-        let (nodes, claims): (Vec<_>, Vec<_>) =
-            decision.launches.iter().filter_map(|launch| Some((&launch.0, claim(launch)?))).unzip();
-        let created: Vec<_> = nodes.into_iter().zip(create(cx, claims, "provisioned").await).collect();
+        let mut nodes = Vec::new();
+        let claims: Box<dyn Iterator<Item = _> + Send> = Box::new(
+            decision
+                .launches
+                .iter()
+                .filter_map(|(node, purpose)| claim_for(&snapshot, node, purpose).inspect(|_| nodes.push(node))),
+        );
+        let outcomes = create(cx, claims, "provisioned").await;
+        let created: Vec<_> = nodes.into_iter().zip(outcomes).collect();
 
         let existing = decision.plan.existing.iter().filter_map(|it| Some((it.claim.clone()?, it.pods.clone())));
         let new = created.iter().filter_map(|(node, name)| Some((name.as_ref().ok()?.clone(), node.pods.clone())));

@@ -12,11 +12,11 @@ use serde::{Serialize, de::DeserializeOwned};
 use serde_json::{Map, Value, json};
 use tenon_api as api;
 use tenon_model::{NodeClaim, ObjectKey};
-use tokio::sync::Semaphore;
+use tokio::{sync::Semaphore, time::Instant};
 
 use super::{
     leader::Leadership,
-    metrics::{Counter, Metrics},
+    metrics::{Counter, Histogram, Metrics},
     rate::RateLimit,
 };
 use crate::{Error, Result, Settings, cache::Cache, cloud::digest};
@@ -30,7 +30,9 @@ const OVERLOAD_RETRIES: usize = 3;
 /// The least that the API server asks for in `Retry-After`, a header that the client does not pass on.
 const OVERLOAD_WAIT: Duration = Duration::from_secs(1);
 
-static REQUESTS: Counter = Counter::new("tenon_kubernetes_requests", "Requests to the API server, watches left out");
+static REQUESTS: Counter = Counter::new("client_go_request", "Requests to the API server, lists and watches left out");
+static REQUEST_TIME: Histogram =
+    Histogram::seconds("client_go_request_duration_seconds", "Time that those requests took");
 
 /// A kind that can be read and written.
 pub trait Object: Resource<DynamicType = ()> + Clone + Serialize + DeserializeOwned + Send + Sync {}
@@ -65,6 +67,8 @@ impl<'a> From<&'a ObjectKey> for Id<'a> {
 /// An object's address.
 struct Target {
     kind: String,
+    group: String,
+    version: String,
     collection: String,
     key: ObjectKey,
 }
@@ -72,7 +76,8 @@ struct Target {
 impl Target {
     fn new<K: Object>(id: Id<'_>) -> Self {
         let key = ObjectKey::new(id.namespace.unwrap_or_default(), id.name);
-        Self { kind: K::kind(&()).into_owned(), collection: K::url_path(&(), id.namespace), key }
+        let [kind, group, version] = [K::kind(&()), K::group(&()), K::version(&())].map(String::from);
+        Self { kind, group, version, collection: K::url_path(&(), id.namespace), key }
     }
 
     fn of<K: Object>(object: &K) -> Self {
@@ -319,16 +324,29 @@ impl ApiServer {
         if method != Method::GET {
             self.leadership.check()?;
         }
+        let sent = Instant::now();
         let outcome = match tokio::time::timeout(TIMEOUT, self.client.request_text(request)).await {
             Ok(reply) => reply.map_err(|cause| Error::kubernetes(verb, target, cause)),
             Err(_) => Err(Error::Timeout { verb, object: target.to_string() }),
         };
-        let code = match &outcome {
-            Ok(_) => "2xx".to_owned(),
-            Err(error) => error.code().map_or_else(|| "none".to_owned(), |code| code.to_string()),
-        };
-        self.metrics.count(&REQUESTS, &[("method", method.as_str()), ("kind", &target.kind), ("code", &code)]);
+        self.measure(target, method, path, sent.elapsed(), outcome.as_ref().err());
         outcome
+    }
+
+    /// The client does not pass on which code of success it got, so that is the one that the method usually gets.
+    fn measure(&self, target: &Target, method: &Method, path: &str, took: Duration, error: Option<&Error>) {
+        let (verb, success) = match *method {
+            Method::POST => ("CREATE", 201),
+            _ => (method.as_str(), 200),
+        };
+        let code =
+            error.map_or(Some(success), Error::code).map_or_else(|| "<error>".to_owned(), |code| code.to_string());
+        self.metrics.count(&REQUESTS, &[("method", method.as_str()), ("code", &code)]);
+        let subresource = path.strip_prefix(&target.path("/")).unwrap_or_default();
+        let Target { kind, group, version, .. } = target;
+        let labels =
+            [("verb", verb), ("group", group), ("version", version), ("kind", kind), ("subresource", subresource)];
+        self.metrics.time(&REQUEST_TIME, &labels, took);
     }
 }
 

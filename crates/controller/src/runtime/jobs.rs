@@ -10,22 +10,34 @@ use tokio::{
     time::Instant,
 };
 
-use super::backoff;
+use super::{
+    backoff,
+    lane::{self, Lane},
+    loop_metrics::LoopMetrics,
+};
 use crate::{Error, Result};
 
 /// A failure count outlives its wait by this long, so that it is still there when the step fails again.
 const MEMORY: Duration = Duration::from_secs(300);
 
-/// Runs at most one step for an object at a time, and spaces out the repeats of a step.
+/// Runs at most one step for an object at a time, and a bounded number of each step. Spaces out the repeats of a step.
 ///
 /// A job counts as running until the next pass begins, so a pass never sees an object as free while its view of the
 /// cluster dates from before the job's writes.
 #[derive(Default)]
 pub struct Jobs {
     tasks: JoinSet<Result<Duration>>,
-    running: HashMap<Id, (&'static str, Vec<String>)>,
+    running: HashMap<Id, Running>,
+    lanes: HashMap<&'static str, Lane>,
     busy: HashSet<String>,
     rests: HashMap<(&'static str, String), Rest>,
+    metrics: LoopMetrics,
+}
+
+struct Running {
+    step: &'static str,
+    objects: Vec<String>,
+    since: Instant,
 }
 
 struct Rest {
@@ -43,14 +55,32 @@ pub(super) struct Failure {
 type Finished = Result<(Id, Result<Duration>), JoinError>;
 
 impl Jobs {
-    /// Whether `step` may start for `object` now.
+    pub(super) fn new(metrics: LoopMetrics) -> Self {
+        Self { metrics, ..Self::default() }
+    }
+
+    pub fn is_busy(&self, object: &str) -> bool {
+        self.busy.contains(object)
+    }
+
+    pub fn busy_objects(&self) -> usize {
+        self.busy.len()
+    }
+
+    /// How many more jobs of `step` would start in this pass.
+    pub fn room(&self, step: &'static str) -> usize {
+        self.lanes.get(step).map_or(lane::WIDTH, Lane::room)
+    }
+
+    /// Whether `object` is due for `step` and busy with no other.
     pub fn is_free(&self, step: &'static str, object: &str) -> bool {
-        !self.busy.contains(object)
+        !self.is_busy(object)
             && self.rests.get(&(step, object.to_owned())).is_none_or(|rest| rest.until <= Instant::now())
     }
 
-    /// Starts `job` if the object is free. The job returns the least time before the same step may run again; after an
-    /// error, that time grows with each failure. The loop is woken when the job ends and when that time is over.
+    /// Starts `job` if the object is free and has its turn; if not, a later pass must ask again. The job returns the least
+    /// time before the same step may run again; after an error, that time grows with each failure. The loop is woken when
+    /// a job ends and when that time is over.
     pub fn start(
         &mut self,
         step: &'static str,
@@ -67,14 +97,20 @@ impl Jobs {
         objects: Vec<String>,
         job: impl Future<Output = Result<Duration>> + Send + 'static,
     ) {
-        if objects.iter().all(|object| self.is_free(step, object)) {
+        let Some(first) = objects.first().filter(|_| objects.iter().all(|it| self.is_free(step, it))) else { return };
+        let since = Instant::now();
+        if let Some(waited) = self.lanes.entry(step).or_default().enter(first, since) {
+            self.metrics.started(waited);
             self.busy.extend(objects.iter().cloned());
-            self.running.insert(self.tasks.spawn(job).id(), (step, objects));
+            self.running.insert(self.tasks.spawn(job).id(), Running { step, objects, since });
         }
     }
 
     /// Ends when a job does, or the first rest that was not over at `since`.
     pub(super) async fn stirred(&mut self, since: Instant) -> Option<Failure> {
+        if self.lanes.values().any(Lane::is_underused) {
+            return None;
+        }
         let rest_ends = self.rests.values().map(|rest| rest.until).filter(|until| *until > since).min();
         tokio::select! {
             Some(finished) = self.tasks.join_next_with_id() => self.settle(finished),
@@ -83,16 +119,27 @@ impl Jobs {
         }
     }
 
-    /// Frees the objects of all jobs that have ended.
+    /// Frees the objects of all jobs that have ended, ahead of a pass.
     pub(super) fn reap(&mut self) -> Vec<Failure> {
-        self.rests.retain(|_, rest| rest.until.elapsed() < MEMORY);
+        let now = Instant::now();
+        self.rests.retain(|_, rest| rest.until > now || rest.failures > 0 && now - rest.until < MEMORY);
         let finished: Vec<_> = std::iter::from_fn(|| self.tasks.try_join_next_with_id()).collect();
-        finished.into_iter().filter_map(|finished| self.settle(finished)).collect()
+        let failures = finished.into_iter().filter_map(|finished| self.settle(finished)).collect();
+        self.lanes.values_mut().for_each(Lane::begin_pass);
+        failures
+    }
+
+    pub(super) fn report_load(&self) {
+        let ages: Vec<_> = self.running.values().map(|job| job.since.elapsed()).collect();
+        self.metrics.load(self.lanes.values().map(Lane::depth).sum(), &ages);
     }
 
     fn settle(&mut self, finished: Finished) -> Option<Failure> {
+        let panicked = finished.is_err();
         let (id, outcome) = finished.unwrap_or_else(|panic| (panic.id(), Err(panic.into())));
-        let (step, objects) = self.running.remove(&id)?;
+        let Running { step, objects, since } = self.running.remove(&id)?;
+        self.lanes.get_mut(step)?.leave();
+        self.metrics.ended(since.elapsed(), outcome.is_err(), panicked);
         let now = Instant::now();
         for object in &objects {
             self.busy.remove(object);
@@ -124,5 +171,17 @@ mod tests {
         assert_eq!(jobs.stirred(start).await.unwrap().object, "a");
         jobs.stirred(start).await;
         assert!(jobs.is_free("launch", "a") && start.elapsed() >= backoff(1));
+    }
+
+    #[tokio::test]
+    async fn a_crowded_step_holds_up_no_other() {
+        let mut jobs = Jobs::default();
+        for number in 0..=lane::WIDTH {
+            jobs.start("tag", &number.to_string(), std::future::pending());
+        }
+        let last = lane::WIDTH.to_string();
+        assert_eq!((jobs.busy_objects(), jobs.is_busy(&last)), (lane::WIDTH, false));
+        jobs.start("drain", &last, std::future::pending());
+        assert!(jobs.is_busy(&last));
     }
 }

@@ -1,13 +1,16 @@
 //! What every loop runs on. Nothing here knows about nodes.
 //!
-//! - [`reconciler`] drives a loop, and [`jobs`] runs its slow steps beside it.
-//! - [`api`] reads and writes objects, [`events`] publishes Events, and [`metrics`] and [`page`] count.
+//! - [`reconciler`] drives a loop, and [`jobs`] runs its slow steps beside it, a `lane` for each.
+//! - [`api`] reads and writes objects, [`events`] publishes Events, and [`metrics`], [`page`] and
+//!   `loop_metrics` count.
 //! - [`leader`] decides which replica acts, and [`server`] answers probes and scrapes.
 
 pub mod api;
 pub mod events;
 pub mod jobs;
+mod lane;
 pub mod leader;
+mod loop_metrics;
 pub mod metrics;
 pub mod page;
 pub(crate) mod rate;

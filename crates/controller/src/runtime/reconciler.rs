@@ -9,12 +9,9 @@ use tracing::{Instrument, info_span, warn};
 use super::{
     backoff,
     jobs::{Failure, Jobs},
-    metrics::{Counter, Histogram},
+    loop_metrics::LoopMetrics,
 };
 use crate::{Context, Result};
-
-static ERRORS: Counter = Counter::new("tenon_reconcile_errors", "Passes and steps of a loop that failed");
-static DURATION: Histogram = Histogram::seconds("tenon_reconcile_duration_seconds", "Time that a loop's pass took");
 
 #[async_trait]
 pub trait Reconciler: Send {
@@ -38,9 +35,9 @@ pub trait Reconciler: Send {
 pub(crate) async fn drive(cx: Arc<Context>, mut reconciler: Box<dyn Reconciler>) {
     let name = reconciler.name();
     let changes = cx.cache.subscribe(reconciler.wakes_on());
-    let (mut jobs, mut failures) = (Jobs::default(), 0);
+    let metrics = LoopMetrics { name, metrics: Arc::clone(&cx.metrics) };
+    let (mut jobs, mut failures) = (Jobs::new(metrics.clone()), 0);
     let report = |Failure { step, object, error }| {
-        cx.metrics.count(&ERRORS, &[("controller", name)]);
         warn!(controller = name, step, object, %error, "step failed and will be tried again");
     };
     loop {
@@ -48,7 +45,8 @@ pub(crate) async fn drive(cx: Arc<Context>, mut reconciler: Box<dyn Reconciler>)
         let start = Instant::now();
         let outcome = reconciler.pass(&cx, &mut jobs).instrument(info_span!("pass", controller = name)).await;
         let end = Instant::now();
-        cx.metrics.time(&DURATION, &[("controller", name)], end - start);
+        metrics.passed(end - start, outcome.is_ok());
+        jobs.report_load();
         match outcome {
             Ok(wait) => {
                 failures = 0;

@@ -21,6 +21,10 @@ use tenon_planner::{
     disruption::{self, Settings},
 };
 
+/// The binary's own.
+#[global_allocator]
+static ALLOCATOR: mimalloc::MiMalloc = mimalloc::MiMalloc;
+
 const RUNS: usize = 5;
 const WORKLOADS: [&str; 6] = ["two-pods", "inference", "llm-serving", "training", "services", "platform"];
 
@@ -77,7 +81,7 @@ fn time_plan(snapshot: &Snapshot, catalog: &Catalog) {
     let on_existing: usize = plan.existing.iter().map(|placement| placement.pods.len()).sum();
     let (nodes, price, unplaced) = (plan.nodes.len(), plan.price(), plan.unplaced.len());
     println!(
-        "{time:.0?}, {}; {nodes} new nodes at {price}, {on_existing} pods on existing ones, {unplaced} unplaced",
+        "{time:.2?}, {}; {nodes} new nodes at {price}, {on_existing} pods on existing ones, {unplaced} unplaced",
         peak_memory()
     );
 }

@@ -4,7 +4,7 @@ use std::{cell::RefCell, rc::Rc};
 
 use rustc_hash::FxHashMap;
 use tenon_api::keys;
-use tenon_catalog::{InstanceType, Offering};
+use tenon_catalog::{ClassTypes, InstanceType, Offering};
 use tenon_model::{Labels, NodeClaim, Requirements, Resources, Snapshot};
 
 use crate::predict::{Predictor, Setup};
@@ -42,7 +42,7 @@ impl<'a, 'p, 'c> Forecaster<'a, 'p, 'c> {
     }
 
     /// `types` are those of the claim's class.
-    pub(super) fn of(&self, claim: &'a NodeClaim, types: &[Rc<InstanceType>]) -> Rc<Forecast> {
+    pub(super) fn of(&self, claim: &'a NodeClaim, types: Option<&ClassTypes<'_>>) -> Rc<Forecast> {
         let kind = Kind {
             class: claim.class_name(),
             labels: claim.labels(),
@@ -54,8 +54,9 @@ impl<'a, 'p, 'c> Forecaster<'a, 'p, 'c> {
         Rc::clone(self.known.borrow_mut().entry(kind).or_insert_with_key(|kind| Rc::new(self.forecast(kind, types))))
     }
 
-    fn forecast(&self, kind: &Kind<'_>, types: &[Rc<InstanceType>]) -> Forecast {
-        let (instance_type, offering) = likely_purchase(kind, types).unzip();
+    fn forecast(&self, kind: &Kind<'_>, types: Option<&ClassTypes<'_>>) -> Forecast {
+        let candidates = types.map(|types| candidates(kind, types)).unwrap_or_default();
+        let (instance_type, offering) = likely_purchase(kind, &candidates).unzip();
         let offering = offering.flatten();
         let mut labels = instance_type.map(|known| known.labels.clone()).unwrap_or_default();
         labels.extend(offering.map(Offering::labels).unwrap_or_default());
@@ -93,13 +94,20 @@ fn intended_setup(kind: &Kind<'_>, mut setups: Vec<Setup>) -> Option<Setup> {
     (at < setups.len()).then(|| setups.swap_remove(at))
 }
 
+fn candidates(kind: &Kind<'_>, types: &ClassTypes<'_>) -> Vec<Rc<InstanceType>> {
+    match kind.requirements {
+        Some(requirements) => types.meeting(requirements),
+        None => kind.labels.get(keys::INSTANCE_TYPE).and_then(|name| types.named(name)).into_iter().collect(),
+    }
+}
+
 /// The type that a claim got; or, before its launch, the type and offering that it will try first.
 fn likely_purchase<'t>(
     kind: &Kind<'_>,
     types: &'t [Rc<InstanceType>],
 ) -> Option<(&'t Rc<InstanceType>, Option<&'t Offering>)> {
     let Some(requirements) = kind.requirements else {
-        return by_name(types, kind.labels.get(keys::INSTANCE_TYPE)?).map(|known| (known, None));
+        return types.first().map(|known| (known, None));
     };
     let admits =
         |labels: &Labels| requirements.iter().all(|wanted| !labels.contains_key(&wanted.key) || wanted.matches(labels));
@@ -111,8 +119,4 @@ fn likely_purchase<'t>(
         .filter(|(_, offering)| admits(&offering.labels()))
         .min_by_key(|(_, offering)| (!offering.available, offering.capacity_type, offering.price))
         .map(|(known, offering)| (known, Some(offering)))
-}
-
-pub(super) fn by_name<'t>(types: &'t [Rc<InstanceType>], name: &str) -> Option<&'t Rc<InstanceType>> {
-    types.binary_search_by(|known| known.name.as_str().cmp(name)).ok().map(|at| &types[at])
 }

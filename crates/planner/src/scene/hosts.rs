@@ -8,7 +8,7 @@ use tenon_model::{CapacityType, Effect, Labels, Machine, Node, NodeClaim, Pod, P
 
 use super::{
     Fleet,
-    forecast::{Forecast, Forecaster, by_name},
+    forecast::{Forecast, Forecaster},
     market::Types,
     overlays::Overlays,
 };
@@ -68,13 +68,14 @@ pub(super) fn all<'a>(
         };
         let class_name = machine.claim.map(NodeClaim::class_name).or(machine.label(keys::NODE_CLASS));
         let class = class_name.or_else(|| Some(snapshot.node_pools.get(machine.label(keys::NODE_POOL)?)?.class_name()));
-        let class_types = class.and_then(|name| snapshot.node_classes.get(name)).map(|class| types.of(class));
-        let class_types = class_types.as_deref().unwrap_or_default();
+        let class_types = class.and_then(|name| types.get(name));
         let starting =
             machine.claim.filter(|c| c.is_managed() && !c.is_initialized() && !options.stalled.contains(&c.name));
         match starting {
             Some(claim) => host.anticipate(claim, forecaster.of(claim, class_types)),
-            None => host.count_hardware(machine.label(keys::INSTANCE_TYPE).and_then(|name| by_name(class_types, name))),
+            None => host.count_hardware(
+                machine.label(keys::INSTANCE_TYPE).and_then(|name| class_types?.named(name)).as_deref(),
+            ),
         }
         host
     };
@@ -101,7 +102,7 @@ impl Host<'_> {
     }
 
     /// A pool's limit counts GPUs, whether the node advertises them, slices them or leaves them to DRA.
-    fn count_hardware(&mut self, instance_type: Option<&Rc<InstanceType>>) {
+    fn count_hardware(&mut self, instance_type: Option<&InstanceType>) {
         let estimate = instance_type.map(|known| &known.capacity).or(self.machine.claim.map(|claim| &claim.capacity));
         for (name, amount) in estimate.into_iter().flat_map(Resources::iter) {
             if name.contains('/') || !self.capacity.contains(name) {
@@ -123,7 +124,7 @@ impl Host<'_> {
         // Any other taint is expected to go. If it stays, the deadline for initialization deals with the node.
         self.taints.retain(|taint| *taint == Taint::cordon());
         self.taints.extend(claim.taints.iter().cloned());
-        self.count_hardware(forecast.instance_type.as_ref());
+        self.count_hardware(forecast.instance_type.as_deref());
         self.expected = Some(forecast);
     }
 }

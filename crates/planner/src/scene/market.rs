@@ -1,9 +1,9 @@
 //! Everything that the pools could launch.
 
-use std::{cell::RefCell, cmp::Reverse, collections::BTreeMap, rc::Rc};
+use std::{cmp::Reverse, collections::BTreeMap, rc::Rc};
 
 use tenon_api::{self as api, Conditions, condition::READY, keys, nodepool::VALIDATION_SUCCEEDED};
-use tenon_catalog::{Catalog, InstanceType, Offering, labels::is_decided_by_offering};
+use tenon_catalog::{ClassTypes, InstanceType, Offering, labels::is_decided_by_offering};
 use tenon_model::{
     CapacityType, Labels, NodeClass, NodePool, ObjectRef, Price, Requirement, Requirements, Resources, Snapshot,
     canonical_key,
@@ -94,23 +94,8 @@ impl<'a> Offer<'a> {
     }
 }
 
-/// Each class's instance types, resolved at most once.
-pub(super) struct Types<'a> {
-    catalog: &'a Catalog,
-    by_class: RefCell<BTreeMap<String, Rc<[Rc<InstanceType>]>>>,
-}
-
-impl<'a> Types<'a> {
-    pub(super) fn new(catalog: &'a Catalog) -> Self {
-        Self { catalog, by_class: RefCell::default() }
-    }
-
-    /// Sorted by name.
-    pub(super) fn of(&self, class: &NodeClass) -> Rc<[Rc<InstanceType>]> {
-        let resolve = || self.catalog.instance_types(&class.object).into_iter().map(Rc::new).collect();
-        Rc::clone(self.by_class.borrow_mut().entry(class.name.clone()).or_insert_with(resolve))
-    }
-}
+/// The instance types of each class, by its name.
+pub(super) type Types<'a> = BTreeMap<&'a str, ClassTypes<'a>>;
 
 impl<'a> Market<'a> {
     pub(super) fn new(
@@ -129,7 +114,7 @@ impl<'a> Market<'a> {
         for spec in specs {
             let pool = Rc::new(Pool { index: market.pools.len(), spec });
             let offers = usable_class(snapshot, options, spec)
-                .and_then(|class| Shelf::new(&pool, class, predictor, &overlays).stock(&types.of(class), mentions));
+                .and_then(|class| Shelf::new(&pool, class, predictor, &overlays).stock(&types[&*class.name], mentions));
             match offers {
                 Ok(offers) => {
                     market.offers.extend(offers);
@@ -199,14 +184,25 @@ impl<'a, 'b> Shelf<'a, 'b> {
         Self { pool, class, predictor, overlays, on_type, on_offering, ways: Vec::new() }
     }
 
-    fn stock(mut self, types: &[Rc<InstanceType>], mentions: &Mentions) -> Result<Vec<Offer<'a>>, String> {
-        let mut allowed: Vec<&Rc<InstanceType>> = types.iter().collect();
-        for requirement in self.on_type.iter() {
-            allowed.retain(|instance_type| requirement.matches(&instance_type.labels));
-            if allowed.is_empty() && !types.is_empty() {
-                return Err(format!("no instance type meets {requirement} together with its other requirements"));
-            }
+    fn allowed(&self, types: &ClassTypes<'_>) -> Result<Vec<Rc<InstanceType>>, String> {
+        let mut allowed = types.meeting(&self.on_type);
+        allowed.retain(|instance_type| self.on_type.matches(&instance_type.labels));
+        if !allowed.is_empty() {
+            return Ok(allowed);
         }
+        let mut left = types.meeting(&Requirements::default());
+        let takes_the_last = |requirement: &&Requirement| {
+            left.extract_if(.., |instance_type| !requirement.matches(&instance_type.labels)).count() > 0
+                && left.is_empty()
+        };
+        Err(match self.on_type.iter().find(takes_the_last) {
+            Some(requirement) => format!("no instance type meets {requirement} together with its other requirements"),
+            None => format!("its EC2NodeClass {} can launch no instance type", self.class.name),
+        })
+    }
+
+    fn stock(mut self, types: &ClassTypes<'_>, mentions: &Mentions) -> Result<Vec<Offer<'a>>, String> {
+        let allowed = self.allowed(types)?;
         let mut offers = Vec::new();
         for flavor in flavors::of(self.pool.spec, mentions)? {
             allowed.iter().for_each(|instance_type| self.stock_type(&flavor, instance_type, &mut offers));
@@ -215,11 +211,10 @@ impl<'a, 'b> Shelf<'a, 'b> {
             return Ok(offers);
         }
         Err(match allowed.first() {
-            None => format!("its EC2NodeClass {} can launch no instance type", self.class.name),
             Some(first) if self.ways.iter().any(|(_, labels)| labels.is_some()) => {
                 format!("no type that it allows, such as {}, has a known price; a NodeOverlay can give one", first.name)
             }
-            Some(_) => {
+            _ => {
                 let wanted: Vec<_> = self.on_offering.iter().map(ToString::to_string).collect();
                 format!("none of its instance types is offered with {}", wanted.join(" and "))
             }

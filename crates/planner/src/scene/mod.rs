@@ -25,7 +25,7 @@ mod volumes;
 
 use std::collections::HashMap;
 
-use tenon_catalog::Catalog;
+use tenon_catalog::{Catalog, ClassTypes};
 use tenon_dra::Allocator;
 use tenon_model::{Machine, Pod, Snapshot};
 
@@ -87,7 +87,8 @@ impl<'a> Scene<'a> {
         pods: &[&'a Pod],
     ) -> (Self, State) {
         let predictor = Predictor::new(snapshot, catalog);
-        let types = Types::new(catalog);
+        let classes = snapshot.node_classes.values();
+        let types: Types = classes.map(|class| (&*class.name, ClassTypes::new(catalog, &class.object))).collect();
         let mut kits = Kits::new(&snapshot.devices, Allocator::new(&snapshot.devices));
         let mut selections = Selections::new(snapshot);
         let (mut groups, rejected) = groups::form(snapshot, options, pods, &mut selections, &mut kits);
