@@ -98,7 +98,7 @@ struct Listing<'a> {
 struct Entry<'a> {
     name: &'a str,
     price_per_hour: Option<f64>,
-    labels: &'a Labels,
+    labels: Labels,
     capacity: BTreeMap<String, Quantity>,
     allocatable: BTreeMap<String, Quantity>,
     resource_slice_templates: Vec<ResourceSliceTemplate>,
@@ -116,7 +116,7 @@ impl<'a> Entry<'a> {
         Self {
             name: &instance_type.name,
             price_per_hour: price.map(Price::dollars),
-            labels: &instance_type.labels,
+            labels: instance_type.labels.to_map(),
             capacity: instance_type.capacity.to_api(),
             allocatable: instance_type.allocatable.to_api(),
             resource_slice_templates: tenon_catalog::devices::slices(&instance_type.facts, &class.spec),

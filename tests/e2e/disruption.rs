@@ -114,9 +114,33 @@ async fn consolidation_saves_money_and_spares_protected_pods() {
 }
 
 #[tokio::test]
-async fn nodes_that_get_cheaper_only_together_go_one_at_a_time_and_each_pod_finds_its_place() {
+async fn spot_replaces_spot_only_with_enough_types_to_choose_from() {
+    let setup = quick().env("FEATURE_GATES", "SpotToSpotConsolidation=true").env("SPOT_TO_SPOT_MIN_TYPES", "2");
+    let bed = setup.start().await;
+    let spot_pool = |types: &[&str]| {
+        let mut pool = pool_of("spot", types);
+        pool["spec"]["template"]["spec"]["requirements"][1]["values"] = json!(["spot"]);
+        pool["spec"]["disruption"] = json!({"consolidateAfter": "0s"});
+        pool
+    };
+    bed.apply_all(&[spot_pool(&["g5.12xlarge"]), gpu_service("spot", 1)]).await;
+    let pod = bed.wait_all_bound("app=spot", 1).await.remove(0);
+    let node = format!("node/{}", pod.node_name().unwrap());
+
+    bed.apply_object(&spot_pool(&["g5.12xlarge", "g5.xlarge"])).await;
+    let is_explained = async || bed.tenon(&["explain", &node]).success().contains("from 1 types where 2 are required");
+    eventually("one cheaper type is said to be too few", is_explained).await;
+    stays("the node stays", 3, async || launches(&bed, "spot") == 1).await;
+
+    bed.apply_object(&spot_pool(&["g5.12xlarge", "g5.xlarge", "g5.2xlarge"])).await;
+    eventually("a small node has taken its place", async || fleet(&bed, "spot") == ["g5.xlarge"]).await;
+    assert_eq!(bed.aws.instances()[0].market, "spot");
+}
+
+/// Each pair of pods fills a node in one resource. Two mixed pairs fill two smaller nodes in both.
+async fn two_lopsided_nodes_with_a_budget_of_one() -> TestBed {
     let bed = quick().start().await;
-    // Each pair fills a node in one resource. Two mixed pairs fill two smaller nodes in both.
+
     let service = |name: &str, cpu: &str, memory: &str, replicas| {
         let mut pod = cpu_pod(name);
         pod["spec"]["containers"][0]["resources"]["requests"] = json!({"cpu": cpu, "memory": memory});
@@ -131,16 +155,35 @@ async fn nodes_that_get_cheaper_only_together_go_one_at_a_time_and_each_pod_find
     let mut pool = pool_of("mix", &["c6i.4xlarge", "r6i.2xlarge", "m6i.2xlarge"]);
     pool["spec"]["disruption"] = json!({"consolidateAfter": "0s", "budgets": [{"nodes": "1"}]});
     bed.apply_object(&pool).await;
+    bed
+}
+
+async fn wait_until_mixed(bed: &TestBed) {
     eventually("two mixed nodes take the place of the two lopsided ones", async || {
-        let claims = claims(&bed, "mix").await;
+        let claims = claims(bed, "mix").await;
         let leaving = claims.iter().filter(|it| it.is("DisruptionReason") && !it.is("InstanceTerminating"));
         assert!(leaving.count() <= 1, "the budget is 1");
-        fleet(&bed, "mix") == ["m6i.2xlarge"; 2]
+        fleet(bed, "mix") == ["m6i.2xlarge"; 2]
     })
     .await;
     tokio::join!(bed.wait_all_bound("app=busy", 2), bed.wait_all_bound("app=big", 2));
     let is_open = |node: &Value| node["spec"]["unschedulable"] != true;
     eventually("no node stays cordoned", async || bed.list("nodes").await.iter().all(is_open)).await;
+}
+
+#[tokio::test]
+async fn nodes_that_get_cheaper_only_together_go_one_at_a_time_and_each_pod_finds_its_place() {
+    let bed = two_lopsided_nodes_with_a_budget_of_one().await;
+    wait_until_mixed(&bed).await;
+    assert_eq!(launches(&bed, "mix"), 4);
+}
+
+#[tokio::test]
+async fn a_move_in_stages_is_finished_after_a_crash_between_them() {
+    let bed = two_lopsided_nodes_with_a_budget_of_one().await;
+    bed.wait_any("nodeclaim", |claim| claim.is("InstanceTerminating")).await;
+    bed.controller.restart().await;
+    wait_until_mixed(&bed).await;
     assert_eq!(launches(&bed, "mix"), 4);
 }
 
@@ -252,6 +295,23 @@ async fn renewal_never_costs_a_running_pod() {
         an_expired_node_waits_for_its_job_and_then_for_its_replacement(&bed),
         a_taint_that_no_move_accounts_for_is_removed(&bed),
     );
+}
+
+#[tokio::test]
+async fn drift_waits_for_a_job_no_longer_than_the_grace_period() {
+    let bed = quick().start().await;
+    let mut pool = pool_of("timed", &["g4dn.xlarge"]);
+    pool["spec"]["template"]["spec"]["terminationGracePeriod"] = json!("15s");
+    let mut job = claim_pod("job", "one-gpu");
+    job["spec"]["terminationGracePeriodSeconds"] = json!(1);
+    bed.apply_all(&[pool, job]).await;
+    let node = bed.wait_bound("job").await;
+
+    bed.patch("nodepool", "timed", json!({"spec": {"template": {"metadata": {"labels": {"new": "true"}}}}})).await;
+    bed.wait_event(node.name(), "Drifted: NodePoolDrifted").await;
+    stays("the job runs on", 3, async || !bed.get("pod", "job").await.is_deleting()).await;
+    bed.wait_gone("pod", "job").await;
+    bed.wait_gone("node", node.name()).await;
 }
 
 #[tokio::test]

@@ -194,7 +194,7 @@ mod tests {
     }
 
     fn booted_by(instance_type: &str, images: &[Image]) -> Option<String> {
-        let labels = labels::of_type(Catalog::builtin().facts(instance_type).unwrap());
+        let labels = labels::TypeLabels::of(Catalog::builtin().facts(instance_type).unwrap());
         image_for(&best_by_architecture(images), &labels).map(|ami| ami.id.clone())
     }
 

@@ -6,14 +6,17 @@ use jiff::Timestamp;
 use tenon_api::{ec2nodeclass::ReservationType, keys};
 use tenon_model::{CapacityType, Labels, Price, Resources};
 
-use crate::{Computed, InstanceFacts, Shortage, labels};
+use crate::{
+    Computed, InstanceFacts, Shortage,
+    labels::{self, TypeLabels},
+};
 
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub struct InstanceType {
     pub name: String,
     pub facts: Arc<InstanceFacts>,
     /// All that do not depend on the offering.
-    pub labels: Labels,
+    pub labels: TypeLabels,
     /// What counts against a pool's limits: the four basic resources, branch interfaces and the hardware's devices.
     pub capacity: Resources,
     /// What is left for pods of all but the devices. Which devices a node advertises depends on the drivers that run.

@@ -1,9 +1,8 @@
 //! The labels of an instance type, under Karpenter's names.
 
-use std::borrow::Cow;
-
+use compact_str::{CompactString, ToCompactString};
 use tenon_api::keys;
-use tenon_model::Labels;
+use tenon_model::{Labelled, Labels};
 
 use crate::InstanceFacts;
 
@@ -51,7 +50,7 @@ pub fn is_decided_by_offering(key: &str) -> bool {
 }
 
 /// Reads one label off a type. `None` if the type lacks it.
-pub(crate) type Reader = for<'a> fn(&'a InstanceFacts) -> Option<Cow<'a, str>>;
+pub(crate) type Reader = fn(&InstanceFacts) -> Option<CompactString>;
 
 const OF_TYPE: [(&str, Reader); 26] = [
     (keys::INSTANCE_TYPE, |facts| text(&facts.name)),
@@ -83,21 +82,43 @@ const OF_TYPE: [(&str, Reader); 26] = [
     (ACCELERATOR_COUNT, |facts| shown(facts.accelerators.as_ref()?.count)),
 ];
 
-fn text(value: &str) -> Option<Cow<'_, str>> {
+fn text(value: &str) -> Option<CompactString> {
     Some(value.into())
 }
 
-fn name(value: &str) -> Option<Cow<'_, str>> {
+fn name(value: &str) -> Option<CompactString> {
     Some(kebab(value).into())
 }
 
-fn shown<'a>(value: impl ToString) -> Option<Cow<'a, str>> {
-    Some(value.to_string().into())
+fn shown(value: impl ToCompactString) -> Option<CompactString> {
+    Some(value.to_compact_string())
 }
 
-/// The labels that follow from the hardware alone.
-pub fn of_type(facts: &InstanceFacts) -> Labels {
-    OF_TYPE.iter().filter_map(|(key, read)| read(facts).map(|value| ((*key).to_owned(), value.into_owned()))).collect()
+/// The labels of one type. A plan has a thousand of these, so each is a single allocation.
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub struct TypeLabels(Vec<(&'static str, CompactString)>);
+
+impl TypeLabels {
+    /// Those that follow from the hardware alone.
+    pub fn of(facts: &InstanceFacts) -> Self {
+        let mut labels = Vec::with_capacity(OF_TYPE.len());
+        labels.extend(OF_TYPE.iter().filter_map(|(key, read)| Some((*key, read(facts)?))));
+        Self(labels)
+    }
+
+    pub fn to_map(&self) -> Labels {
+        self.0.iter().map(|(key, value)| ((*key).to_owned(), value.as_str().to_owned())).collect()
+    }
+
+    pub(crate) fn add(&mut self, key: &'static str, value: &str) {
+        self.0.push((key, value.into()));
+    }
+}
+
+impl Labelled for TypeLabels {
+    fn label(&self, key: &str) -> Option<&str> {
+        self.0.iter().find(|(own, _)| *own == key).map(|(_, value)| value.as_str())
+    }
 }
 
 /// `None` unless the hardware alone decides the label.

@@ -7,13 +7,13 @@ use tenon_api::{
     ec2nodeclass::{Ami, AmiFamily, CapacityReservation, EC2NodeClassSpec, ReservationState, ReservationType, Toggle},
     keys,
 };
-use tenon_model::{CapacityType, Labels, Price, Requirement};
+use tenon_model::{CapacityType, Labelled, Price, Requirement};
 
 use crate::{
     Catalog, ExpressionError, InstanceFacts, InstanceType, Offering, PlacementGroup, PlacementStrategy, QuotaGroup,
     Reservation, Shortage,
     capacity::{self, Sizing},
-    labels,
+    labels::{self, TypeLabels},
 };
 
 impl Catalog {
@@ -37,7 +37,7 @@ impl Catalog {
 }
 
 /// The image that a type with these labels boots.
-pub fn image_for<'a>(images: &'a [Ami], labels: &Labels) -> Option<&'a Ami> {
+pub fn image_for<'a>(images: &'a [Ami], labels: &impl Labelled) -> Option<&'a Ami> {
     images.iter().find(|image| {
         image.requirements.iter().all(|required| {
             let values = required.values.as_deref().unwrap_or_default();
@@ -93,12 +93,12 @@ impl<'a> Resolver<'a> {
         if !self.suits(facts) {
             return None;
         }
-        let mut labels = labels::of_type(facts);
+        let mut labels = TypeLabels::of(facts);
         if !self.images.is_empty() {
             image_for(self.images, &labels)?;
         }
-        labels.insert(keys::REGION.to_owned(), self.region().to_owned());
-        labels.extend(self.placement.map(|group| (labels::PLACEMENT_GROUP_ID.to_owned(), group.id.clone())));
+        labels.add(keys::REGION, self.region());
+        self.placement.iter().for_each(|group| labels.add(labels::PLACEMENT_GROUP_ID, &group.id));
         let (pods, computed) = self.sizing.settings(facts).ok()?;
         let mut capacity = self.sizing.capacity(facts, pods);
         let allocatable = self.sizing.allocatable(facts, &capacity, &computed);

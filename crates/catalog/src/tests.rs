@@ -94,7 +94,8 @@ fn a_fraction_of_a_gpu_is_one_device_but_no_whole_gpu() {
     let g6f = resolved("g6f.large", json!({})).unwrap();
     let gpus = g6f.facts.nvidia_gpus().unwrap();
     assert_eq!((gpus.count, gpus.fraction, g6f.capacity.get(Resources::NVIDIA_GPU)), (1, Some(8), 1));
-    assert_eq!((&*g6f.labels[labels::GPU_COUNT], &*g6f.labels[labels::NVIDIA_GPU_PRESENT]), ("0", "true"));
+    let own = g6f.labels.to_map();
+    assert_eq!((&*own[labels::GPU_COUNT], &*own[labels::NVIDIA_GPU_PRESENT]), ("0", "true"));
 }
 
 #[test]

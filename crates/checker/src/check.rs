@@ -106,7 +106,7 @@ impl Cluster<'_> {
         let template = &self.pool(&purchase.pool)["template"];
         let mut all = purchase.labels.clone();
         all.extend(labels(&template["metadata"]["labels"]));
-        all.extend(instance_type.labels.clone().into_iter().chain(offering.labels()));
+        all.extend(instance_type.labels.to_map().into_iter().chain(offering.labels()));
         all.extend([(POOL.to_owned(), purchase.pool.clone()), (HOSTNAME.to_owned(), purchase.name.clone())]);
         let allowed = !template.is_null() && select::meets_all(&template["spec"]["requirements"], &all);
         ensure(allowed, Rule::PoolRequirements, || format!("{purchase:?} is outside its pool"))?;
@@ -191,7 +191,9 @@ impl Cluster<'_> {
 
     fn labels_on_offer(&self, purchase: &Purchase) -> Option<Labels> {
         let (instance_type, offering) = self.offering(purchase).ok()?;
-        Some(purchase.labels.clone().into_iter().chain(instance_type.labels.clone()).chain(offering.labels()).collect())
+        Some(
+            purchase.labels.clone().into_iter().chain(instance_type.labels.to_map()).chain(offering.labels()).collect(),
+        )
     }
 
     /// `like` as every type, in every zone and capacity type.

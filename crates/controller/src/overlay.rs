@@ -6,7 +6,7 @@ use async_trait::async_trait;
 use jiff::Timestamp;
 use tenon_api::{self as api, Condition, Conditions, nodepool::VALIDATION_SUCCEEDED};
 use tenon_catalog::labels;
-use tenon_model::{Labels, NodeOverlay, Requirement, Snapshot};
+use tenon_model::{Labelled, NodeOverlay, Requirement, Snapshot};
 
 use crate::{
     Context, Result,
@@ -28,7 +28,7 @@ impl Reconciler for Overlays {
     async fn pass(&mut self, cx: &Arc<Context>, jobs: &mut Jobs) -> Result<Duration> {
         let (snapshot, catalog) = (cx.cache.snapshot(), cx.inventory.catalog());
         let types = catalog.types.values().filter(|_| snapshot.node_overlays.len() > 1);
-        let types: Vec<_> = types.map(|facts| labels::of_type(facts)).collect();
+        let types: Vec<_> = types.map(|facts| labels::TypeLabels::of(facts)).collect();
         for overlay in snapshot.node_overlays.values() {
             let condition = if cx.settings.feature_gates.node_overlay {
                 judge(&snapshot, overlay, &types)
@@ -57,7 +57,7 @@ impl Reconciler for Overlays {
 }
 
 /// Of two overlays of one weight that change the same thing on the same type, the later name wins.
-fn judge(snapshot: &Snapshot, overlay: &NodeOverlay, types: &[Labels]) -> Condition {
+fn judge(snapshot: &Snapshot, overlay: &NodeOverlay, types: &[impl Labelled]) -> Condition {
     let rivals = snapshot.node_overlays.values().filter(|it| it.weight == overlay.weight && it.name > overlay.name);
     let mut conflicts = rivals.filter_map(|rival| {
         let price = overlay.price.and(rival.price).map(|_| "price");
@@ -78,11 +78,11 @@ fn judge(snapshot: &Snapshot, overlay: &NodeOverlay, types: &[Labels]) -> Condit
 }
 
 /// Whether a node of a type can meet all of `requirements`, given any value for the labels that the type leaves open.
-fn can_meet(type_labels: &Labels, requirements: &[&Requirement]) -> bool {
+fn can_meet(type_labels: &impl Labelled, requirements: &[&Requirement]) -> bool {
     requirements.iter().all(|requirement| {
         let on_key = || requirements.iter().filter(|other| other.key == requirement.key);
         let is_met_by = |value: Option<&str>| on_key().all(|other| other.admits(value));
-        match type_labels.get(&requirement.key) {
+        match type_labels.label(&requirement.key) {
             Some(value) => is_met_by(Some(value)),
             None => {
                 let mut named = on_key().flat_map(|other| other.values());
@@ -104,7 +104,7 @@ mod tests {
     fn overlays_conflict_only_where_they_change_the_same_thing_at_the_same_weight() {
         let priced = |key: &str, value: &str| json!({"spec": {"price": "1", "requirements": [{"key": key, "operator": "In", "values": [value]}]}});
         let spot = |patch: Value| merged(priced(CAPACITY_TYPE, "spot"), json!({"spec": patch}));
-        let types = vec![Labels::from([(INSTANCE_TYPE.into(), "m6i.large".into())])];
+        let types = vec![tenon_model::Labels::from([(INSTANCE_TYPE.into(), "m6i.large".into())])];
         for (case, rival, conflicts) in [
             ("overlapping", priced(INSTANCE_TYPE, "m6i.large"), true),
             ("no such type", priced(INSTANCE_TYPE, "m9.large"), false),

@@ -1,10 +1,10 @@
-//! Names, labels and owners: what all objects have.
+//! Names, annotations and owners: what all objects have.
 
-use std::{collections::BTreeMap, fmt};
+use std::fmt;
 
 use k8s_openapi::apimachinery::pkg::apis::meta::v1::ObjectMeta;
 
-pub type Labels = BTreeMap<String, String>;
+use crate::Labels;
 
 /// The identity of a namespaced object. Displays as `namespace/name`.
 #[derive(Clone, Debug, Default, PartialEq, Eq, PartialOrd, Ord, Hash)]

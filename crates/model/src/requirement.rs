@@ -5,7 +5,7 @@ use std::{collections::BTreeSet, fmt};
 use k8s_openapi::{api::core::v1 as core, apimachinery::pkg::apis::meta::v1 as meta};
 use tenon_api::keys;
 
-use crate::{Invalid, Labels};
+use crate::{Invalid, Labelled};
 
 /// What a label's value must be.
 #[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]
@@ -66,12 +66,12 @@ impl Requirement {
         }
     }
 
-    pub fn matches(&self, labels: &Labels) -> bool {
-        self.admits(labels.get(&self.key).map(String::as_str))
+    pub fn matches(&self, labels: &impl Labelled) -> bool {
+        self.admits(labels.label(&self.key))
     }
 
     /// Like [`Self::matches`], but a key such as a CSI driver's zone falls back on the label that it mirrors.
-    pub fn matches_node(&self, labels: &Labels) -> bool {
+    pub fn matches_node(&self, labels: &impl Labelled) -> bool {
         self.admits(node_label(labels, &self.key))
     }
 
@@ -109,8 +109,8 @@ pub fn canonical_key(key: &str) -> &str {
 }
 
 /// A node's value for `key`, or for the label that `key` mirrors.
-pub fn node_label<'a>(labels: &'a Labels, key: &str) -> Option<&'a str> {
-    labels.get(key).or_else(|| labels.get(canonical_key(key))).map(String::as_str)
+pub fn node_label<'a>(labels: &'a impl Labelled, key: &str) -> Option<&'a str> {
+    labels.label(key).or_else(|| labels.label(canonical_key(key)))
 }
 
 /// Requirements that must all hold. None at all match everything.
@@ -126,11 +126,11 @@ impl Requirements {
         self.0.iter()
     }
 
-    pub fn matches(&self, labels: &Labels) -> bool {
+    pub fn matches(&self, labels: &impl Labelled) -> bool {
         self.iter().all(|requirement| requirement.matches(labels))
     }
 
-    pub fn matches_node(&self, labels: &Labels) -> bool {
+    pub fn matches_node(&self, labels: &impl Labelled) -> bool {
         self.iter().all(|requirement| requirement.matches_node(labels))
     }
 
@@ -172,7 +172,7 @@ impl NodeSelectorTerm {
         self.labels.0.is_empty() && self.name.0.is_empty()
     }
 
-    pub fn matches(&self, node_name: &str, labels: &Labels) -> bool {
+    pub fn matches(&self, node_name: &str, labels: &impl Labelled) -> bool {
         !self.is_empty()
             && self.labels.matches_node(labels)
             && self.name.iter().all(|requirement| requirement.admits(Some(node_name)))
@@ -203,7 +203,7 @@ pub struct NodeSelector {
 }
 
 impl NodeSelector {
-    pub fn matches(&self, node_name: &str, labels: &Labels) -> bool {
+    pub fn matches(&self, node_name: &str, labels: &impl Labelled) -> bool {
         self.terms.iter().any(|term| term.matches(node_name, labels))
     }
 }
@@ -235,6 +235,7 @@ impl fmt::Display for NodeSelector {
 #[cfg(test)]
 mod tests {
     use super::*;
+    use crate::Labels;
 
     #[test]
     fn operators_treat_absent_and_non_numeric_values_as_kubernetes_does() {

@@ -2,13 +2,17 @@
 
 use std::collections::BTreeMap;
 
+use compact_str::CompactString;
 use k8s_openapi::apimachinery::pkg::api::resource::Quantity as ApiQuantity;
 
 use crate::{Invalid, Quantity};
 
 /// Resource amounts in kube-scheduler's units: CPU in millicores, all else in whole units. Sums saturate.
-#[derive(Clone, Debug, Default, PartialEq, Eq, PartialOrd, Ord, Hash, serde::Serialize, serde::Deserialize)]
-pub struct Resources(BTreeMap<String, i64>);
+#[derive(Clone, Debug, Default, PartialEq, Eq, PartialOrd, Ord, Hash)]
+pub struct Resources(
+    /// By name. There are a handful, so this takes one allocation where a map would take one for each.
+    Vec<(CompactString, i64)>,
+);
 
 impl Resources {
     pub const CPU: &str = "cpu";
@@ -54,19 +58,23 @@ impl Resources {
 
     /// The amount of `name`; zero when absent.
     pub fn get(&self, name: &str) -> i64 {
-        self.0.get(name).copied().unwrap_or(0)
+        self.position(name).map_or(0, |at| self.0[at].1)
     }
 
     pub fn contains(&self, name: &str) -> bool {
-        self.0.contains_key(name)
+        self.position(name).is_some()
     }
 
-    pub fn set(&mut self, name: impl Into<String>, amount: i64) {
-        self.0.insert(name.into(), amount);
+    pub fn set(&mut self, name: impl AsRef<str>, amount: i64) {
+        let name = name.as_ref();
+        match self.position(name) {
+            Some(at) => self.0[at].1 = amount,
+            None => self.0.insert(self.0.partition_point(|(own, _)| own.as_str() < name), (name.into(), amount)),
+        }
     }
 
     pub fn remove(&mut self, name: &str) {
-        self.0.remove(name);
+        self.0.retain(|(own, _)| own != name);
     }
 
     pub fn is_empty(&self) -> bool {
@@ -95,18 +103,51 @@ impl Resources {
         self.iter().all(|(name, amount)| amount <= room.get(name))
     }
 
+    fn position(&self, name: &str) -> Option<usize> {
+        self.0.iter().position(|(own, _)| own == name)
+    }
+
     fn merge(&mut self, other: &Self, combine: impl Fn(i64, i64) -> i64) {
         for (name, theirs) in other.iter() {
-            match self.0.get_mut(name) {
-                Some(ours) => *ours = combine(*ours, theirs),
+            match self.position(name) {
+                Some(at) => self.0[at].1 = combine(self.0[at].1, theirs),
                 None => self.set(name, theirs),
             }
         }
     }
 }
 
-impl<Name: Into<String>> FromIterator<(Name, i64)> for Resources {
+/// Of several amounts for one name, the last counts.
+impl<Name: AsRef<str>> FromIterator<(Name, i64)> for Resources {
     fn from_iter<I: IntoIterator<Item = (Name, i64)>>(amounts: I) -> Self {
-        Self(amounts.into_iter().map(|(name, amount)| (name.into(), amount)).collect())
+        let mut resources = Self::default();
+        amounts.into_iter().for_each(|(name, amount)| resources.set(name, amount));
+        resources
+    }
+}
+
+impl serde::Serialize for Resources {
+    fn serialize<S: serde::Serializer>(&self, serializer: S) -> Result<S::Ok, S::Error> {
+        serializer.collect_map(self.iter())
+    }
+}
+
+impl<'de> serde::Deserialize<'de> for Resources {
+    fn deserialize<D: serde::Deserializer<'de>>(deserializer: D) -> Result<Self, D::Error> {
+        BTreeMap::<String, i64>::deserialize(deserializer).map(Self::from_iter)
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn amounts_are_kept_once_and_by_name_and_stored_as_a_map() {
+        let mut resources = Resources::from_iter([("pods", 1), ("cpu", 2), ("pods", 3)]);
+        resources.add(&Resources::from_iter([("memory", 4), ("cpu", 5)]));
+        let stored = r#"{"cpu":7,"memory":4,"pods":3}"#;
+        assert_eq!(serde_json::to_string(&resources).unwrap(), stored);
+        assert_eq!(serde_json::from_str::<Resources>(stored).unwrap(), resources);
     }
 }

@@ -47,7 +47,7 @@ impl Instance {
 
     /// The labels that its NodeClaim gains. `kind` is its type, unless the class no longer has that.
     pub fn labels(&self, kind: Option<&InstanceType>) -> Labels {
-        let mut labels = kind.map(|kind| kind.labels.clone()).unwrap_or_default();
+        let mut labels = kind.map(|kind| kind.labels.to_map()).unwrap_or_default();
         let in_zone = || kind.into_iter().flat_map(|kind| &kind.offerings).filter(|offer| offer.zone == self.zone);
         let reserved = in_zone().filter_map(|offer| offer.reservation.as_ref());
         labels.extend(reserved.filter(|r| Some(&r.id) == self.reservation.as_ref()).flat_map(|r| r.labels()));

@@ -7,7 +7,9 @@ use tenon_catalog::{
     ClassTypes, Computed, InstanceFacts, InstanceType, Offering, Shortage, capacity, devices::EFA_DRIVER, image_for,
     labels,
 };
-use tenon_model::{CapacityType, Effect, Labels, NodeClaim, Requirement, Requirements, Resources, Taint, Test};
+use tenon_model::{
+    CapacityType, Effect, Labelled, Labels, NodeClaim, Over, Requirement, Requirements, Resources, Taint, Test,
+};
 
 use super::Market;
 
@@ -87,7 +89,7 @@ impl LaunchSpec {
                 NothingToLaunch::Shortages(shortages)
             });
         };
-        let placement_group = first_type.labels.get(labels::PLACEMENT_GROUP_ID).cloned();
+        let placement_group = first_type.labels.label(labels::PLACEMENT_GROUP_ID).map(str::to_owned);
         if placement_group.is_none() && class.spec.placement_group_selector.is_some() {
             return Err(NothingToLaunch::NoPlacementGroup);
         }
@@ -133,7 +135,7 @@ impl LaunchSpec {
             efa: false,
             dedicated: false,
             enclaves: false,
-            placement_group: offer.0.labels.get(labels::PLACEMENT_GROUP_ID).cloned(),
+            placement_group: offer.0.labels.label(labels::PLACEMENT_GROUP_ID).map(str::to_owned),
             partition: None,
             context: class.spec.context.clone(),
             class,
@@ -184,9 +186,9 @@ impl Needs {
         let types = types.iter().map(Rc::as_ref).filter(|kind| self.fits(kind));
         let types = types.filter(|kind| kind.facts.enclaves || !self.enclaves());
         types.flat_map(|kind| kind.offerings.iter().map(move |offering| (kind, offering))).filter(|(kind, offering)| {
-            let own = offering.labels();
+            let own = Over(offering.labels(), &kind.labels);
             let mut decided = self.requirements.iter().filter(|required| labels::is_decided_by_offering(&required.key));
-            decided.all(|r| r.admits(own.get(&r.key).or_else(|| kind.labels.get(&r.key)).map(String::as_str)))
+            decided.all(|required| required.matches(&own))
         })
     }
 

@@ -4,7 +4,7 @@ use std::collections::BTreeMap;
 
 use itertools::Itertools;
 use tenon_catalog::{Catalog, InstanceType};
-use tenon_model::{NodeClass, NodePool, Snapshot};
+use tenon_model::{Labelled, NodeClass, NodePool, Over, Snapshot};
 use tenon_planner::predict::{Predictor, Service};
 
 use super::{Finding, Level};
@@ -55,7 +55,7 @@ fn drivers(
     }
     let mut verdicts = BTreeMap::<_, Vec<_>>::new();
     for instance_type in allowed.iter().filter(|instance_type| instance_type.facts.is_accelerated()) {
-        let labels = instance_type.labels.clone().into_iter().chain(pool.labels.clone()).collect();
+        let labels = Over(&pool.labels, &instance_type.labels);
         for service in predictor.services(pool, class, instance_type, &labels) {
             verdicts.entry(service).or_default().push(instance_type.facts.family());
         }
@@ -76,10 +76,10 @@ fn drivers(
 
 fn allows(pool: &NodePool, instance_type: &InstanceType) -> bool {
     instance_type.offerings.iter().any(|offering| {
-        let labels = offering.labels();
+        let labels = Over(&instance_type.labels, offering.labels());
         pool.requirements.iter().all(|requirement| {
             let key = &requirement.key;
-            let value = instance_type.labels.get(key).or(labels.get(key)).map(String::as_str);
+            let value = labels.label(key);
             // A custom key takes whatever value the pool asks for.
             let is_given = key.starts_with("karpenter.k8s.aws/instance-") && !key.ends_with("tenancy");
             requirement.admits(value) || value.is_none() && !is_given

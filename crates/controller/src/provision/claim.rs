@@ -27,7 +27,7 @@ static CREATED: Counter = Counter::new("karpenter_nodeclaims_created", "NodeClai
 pub fn purpose(snapshot: &Snapshot, catalog: &Catalog, node: &NewNode, now: Timestamp) -> Purpose {
     let pool = snapshot.node_pools.get(&node.pool);
     let status = pool.and_then(|pool| snapshot.node_classes.get(pool.class_name())?.object.status.as_ref());
-    let type_labels = catalog.facts(&node.choice.instance_type).map(|facts| labels::of_type(facts));
+    let type_labels = catalog.facts(&node.choice.instance_type).map(|facts| labels::TypeLabels::of(facts));
     let image = status.zip(type_labels).and_then(|(status, labels)| image_for(&status.amis, &labels));
     let pods = node.pods.iter().filter_map(|key| snapshot.pods.get(key));
     let used = node.devices.iter().filter(|devices| devices.used > 0);

@@ -13,7 +13,7 @@ use super::slice::MAX_DEVICES;
 use super::{
     Attribute, Capacity, Device, DeviceTaint, ResourceSliceTemplate, at_most, distinct, each, quantity, required,
 };
-use crate::{Invalid, Labels, Requirements, Resources, node_pool::requirements};
+use crate::{Invalid, Labelled, Requirements, Resources, node_pool::requirements};
 
 const MAX_REPLICAS: u32 = 1024;
 const OF_OFFERINGS: [&str; 3] = [keys::ZONE, "topology.k8s.aws/zone-id", keys::CAPACITY_TYPE];
@@ -89,7 +89,7 @@ pub struct ScopedTaint {
 
 impl DeviceProfile {
     /// An invalid profile describes nothing.
-    pub fn describes(&self, labels: &Labels) -> bool {
+    pub fn describes(&self, labels: &impl Labelled) -> bool {
         self.problem.is_none() && self.requirements.matches_node(labels)
     }
 

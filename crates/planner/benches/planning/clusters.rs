@@ -125,7 +125,7 @@ pub(crate) fn running(nodes: usize, catalog: &Catalog) -> Snapshot {
             room("cpu") >= millicores.into() && room("memory") >> 20 >= mebibytes.into() && room("pods") >= 30
         };
         let known = by_price.iter().find(holds).expect("some type holds 30 small pods");
-        let mut labels = known.labels.clone();
+        let mut labels = known.labels.to_map();
         let own = [("karpenter.sh/nodepool", "main"), ("topology.kubernetes.io/zone", "us-east-1a")];
         labels.extend(own.map(|(key, value)| (key.to_owned(), value.to_owned())));
         let object = serde_json::json!({

@@ -93,7 +93,7 @@ fn add_node(snapshot: &mut Snapshot, catalog: &Catalog, planned: &NewNode, name:
         (&offering.zone, offering.capacity_type) == (&choice.zone, choice.capacity_type)
             && offering.reservation.as_ref().map(|held| &held.id) == choice.reservation.as_ref()
     })?;
-    let mut labels = instance_type.labels.clone();
+    let mut labels = instance_type.labels.to_map();
     labels.extend(offering.labels().into_iter().chain(planned.labels.clone()));
 
     let template = pool.object.spec.template.spec.clone();

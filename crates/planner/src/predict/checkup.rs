@@ -1,7 +1,7 @@
 //! Which programs will serve a new node's accelerators, for `tenon doctor`.
 
 use tenon_catalog::InstanceType;
-use tenon_model::{Labels, NodeClass, NodePool};
+use tenon_model::{Labelled, NodeClass, NodePool};
 
 use super::family::{Family, Style};
 use super::providers::Presence;
@@ -26,7 +26,7 @@ impl Predictor<'_> {
         pool: &NodePool,
         class: &NodeClass,
         instance_type: &InstanceType,
-        labels: &Labels,
+        labels: &dyn Labelled,
     ) -> Vec<Service> {
         let supplies = self.taught(Launch { pool, class: &class.object, instance_type, labels }).families.into_iter();
         let accelerators = supplies.filter(|supply| !matches!(supply.family, Family::Efa | Family::ComputeDomain));

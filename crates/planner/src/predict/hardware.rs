@@ -5,7 +5,7 @@ use tenon_catalog::devices::bottlerocket::BuiltIn;
 use tenon_catalog::devices::{self, nvidia};
 use tenon_catalog::{InstanceFacts, capacity};
 use tenon_model::device::{DeviceProfile, GpuSetup, Partitioning, ResourceSliceTemplate};
-use tenon_model::{DaemonSet, Labels, ObjectRef, Resources};
+use tenon_model::{DaemonSet, Labelled, ObjectRef, Over, Resources};
 
 use super::family::{Family, Role, Style};
 use super::providers::Presence;
@@ -71,15 +71,14 @@ impl Predictor<'_> {
 
     fn add_nvidia(&self, supplies: &mut Supplies, launch: Launch, profiles: &[&DeviceProfile]) {
         let facts = &*launch.instance_type.facts;
-        let runs =
-            |role, labels: &Labels| self.providers.best(role, launch.pool, labels).is_some_and(|(it, _)| !it.is_off());
+        let runs = |role, labels: &dyn Labelled| {
+            self.providers.best(role, launch.pool, labels).is_some_and(|(it, _)| !it.is_off())
+        };
         let mut late = self.providers.operator_labels().clone();
         if runs(Role::NodeFeatureDiscovery, launch.labels) {
             late.extend(NVIDIA_PCI_LABELS.map(|key| (key.to_owned(), "true".to_owned())));
         }
-        let booted =
-            |late: &Labels| late.iter().chain(launch.labels).map(|(k, v)| (k.clone(), v.clone())).collect::<Labels>();
-        let labels = booted(&late);
+        let labels = Over(launch.labels, &late);
 
         let built_in = self.built_in(launch, &mut supplies.warnings);
         let stated = profiles.iter().fold(GpuSetup::default(), |stronger, profile| stronger.or(&profile.gpu));
@@ -90,7 +89,7 @@ impl Predictor<'_> {
         if let (Ok(Some(layout)), true) = (&layout, runs(Role::GpuFeatureDiscovery, &labels)) {
             late.extend(layout.feature_labels());
         }
-        let launch = Launch { labels: &booted(&late), ..launch };
+        let launch = Launch { labels: &Over(launch.labels, &late), ..launch };
 
         let mut gpus = self.supply(Family::Nvidia, facts.gpus.as_ref().map_or(0, |gpus| gpus.count.into()), launch);
         if let Some(built_in) = &built_in {
@@ -139,7 +138,7 @@ impl Predictor<'_> {
         };
         let dynamic = running(Style::Dra).is_some_and(|set| has_setting(set, "FEATURE_GATES", "DynamicMIG=true"));
         let mixed = running(Style::Plugin).is_some_and(|set| has_setting(set, "MIG_STRATEGY", "mixed"));
-        let uniform = launch.labels.get(MIG_CONFIG).and_then(|config| config.strip_prefix("all-"));
+        let uniform = launch.labels.label(MIG_CONFIG).and_then(|config| config.strip_prefix("all-"));
         let partitioning = match uniform.filter(|profile| profile.starts_with(|c: char| c.is_ascii_digit())) {
             Some(profile) => Some(nvidia::uniform_partitioning(facts, &profile.replace(".me", "+me"), mixed)),
             None => (dynamic && nvidia::partitions_on_demand(facts)).then_some(Partitioning::Dynamic),

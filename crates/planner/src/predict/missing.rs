@@ -5,7 +5,7 @@ use std::fmt;
 
 use tenon_catalog::InstanceType;
 use tenon_model::device::{DeviceTaint, ResourceSlice, ScopedTaint};
-use tenon_model::{DaemonSet, Node, NodeClaim, ObjectKey};
+use tenon_model::{DaemonSet, Node, NodeClaim, ObjectKey, Over};
 
 use super::family::{Family, Role, Style};
 use super::providers::{brief, untolerated};
@@ -98,7 +98,7 @@ impl Predictor<'_> {
     fn supplies_of(&self, claim: &NodeClaim, instance_type: &InstanceType) -> Option<Supplies> {
         let pool = self.snapshot.node_pools.get(claim.pool_name()?)?;
         let class = &self.snapshot.node_classes.get(claim.class_name())?.object;
-        let labels = instance_type.labels.clone().into_iter().chain(claim.labels().clone()).collect();
+        let labels = Over(claim.labels(), &instance_type.labels);
         Some(self.taught(Launch { pool, class, instance_type, labels: &labels }))
     }
 

@@ -26,7 +26,7 @@ use tenon_api::EC2NodeClass;
 use tenon_catalog::devices::bottlerocket::BuiltIn;
 use tenon_catalog::{Catalog, InstanceType};
 use tenon_model::device::DeviceProfile;
-use tenon_model::{Labels, NodeClass, NodePool, ObjectRef, Requirement, Snapshot};
+use tenon_model::{Labelled, NodeClass, NodePool, ObjectRef, Requirement, Snapshot};
 
 pub use lesson::{Lesson, Lessons};
 pub use missing::{Missing, Provider};
@@ -63,7 +63,7 @@ struct Launch<'a> {
     class: &'a EC2NodeClass,
     instance_type: &'a InstanceType,
     /// Those that the node has from the start.
-    labels: &'a Labels,
+    labels: &'a dyn Labelled,
 }
 
 impl<'a> Predictor<'a> {
@@ -90,7 +90,7 @@ impl<'a> Predictor<'a> {
         pool: &NodePool,
         class: &NodeClass,
         instance_type: &InstanceType,
-        labels: &Labels,
+        labels: &dyn Labelled,
     ) -> Vec<Setup> {
         self.taught(Launch { pool, class: &class.object, instance_type, labels }).setups()
     }
@@ -117,8 +117,8 @@ impl<'a> Predictor<'a> {
         supplies
     }
 
-    fn profiles_of(&self, labels: &Labels) -> Vec<&'a DeviceProfile> {
-        self.profiles.iter().copied().filter(|profile| profile.describes(labels)).collect()
+    fn profiles_of(&self, labels: &dyn Labelled) -> Vec<&'a DeviceProfile> {
+        self.profiles.iter().copied().filter(|profile| profile.describes(&labels)).collect()
     }
 }
 

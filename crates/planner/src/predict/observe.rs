@@ -126,7 +126,7 @@ impl<'a> Predictor<'a> {
         // A pool may launch one type with different labels, which may decide the drivers that run.
         let alike = done.filter(|one| {
             let mut open =
-                launch.labels.iter().filter(|(key, _)| launch.pool.requirements.iter().any(|own| own.key == **key));
+                launch.pool.requirements.iter().filter_map(|own| Some((&own.key, launch.labels.label(&own.key)?)));
             open.all(|(key, value)| {
                 tenon_catalog::labels::is_decided_by_offering(key) || one.node.label(key).is_none_or(|own| own == value)
             })

@@ -5,7 +5,9 @@ use std::collections::BTreeSet;
 use itertools::Itertools;
 use tenon_api::keys;
 use tenon_catalog::labels;
-use tenon_model::{DaemonSet, Labels, NodePool, Requirement, Snapshot, Taint, Test, canonical_key, node_label};
+use tenon_model::{
+    DaemonSet, Labelled, Labels, NodePool, Requirement, Snapshot, Taint, Test, canonical_key, node_label,
+};
 
 use super::family::{Family, Role, roles};
 
@@ -86,12 +88,12 @@ impl<'a> Providers<'a> {
     }
 
     /// The DaemonSet in a role that is likeliest to run, if there is any.
-    pub(super) fn best(&self, role: Role, pool: &NodePool, labels: &Labels) -> Option<(Presence, &'a DaemonSet)> {
+    pub(super) fn best(&self, role: Role, pool: &NodePool, labels: &dyn Labelled) -> Option<(Presence, &'a DaemonSet)> {
         self.of(role).map(|set| (self.presence(set, pool, labels), set)).max_by(|(left, _), (right, _)| left.cmp(right))
     }
 
     /// Startup taints are left out: they delay a driver, but are meant to go.
-    fn presence(&self, set: &DaemonSet, pool: &NodePool, labels: &Labels) -> Presence {
+    fn presence(&self, set: &DaemonSet, pool: &NodePool, labels: &dyn Labelled) -> Presence {
         if let Some(taint) = untolerated(set, &pool.taints) {
             return Presence::Off(format!("DaemonSet {} does not tolerate the taint {taint}", set.key));
         }
@@ -111,9 +113,9 @@ impl<'a> Providers<'a> {
         all(&set.shape.node_selector).min(terms.unwrap_or(Presence::Runs))
     }
 
-    fn meets(&self, set: &DaemonSet, requirement: &Requirement, pool: &NodePool, labels: &Labels) -> Presence {
+    fn meets(&self, set: &DaemonSet, requirement: &Requirement, pool: &NodePool, labels: &dyn Labelled) -> Presence {
         let key = canonical_key(&requirement.key);
-        let value = node_label(labels, key);
+        let value = node_label(&labels, key);
         if requirement.admits(value) || value.is_none() && pool_may_meet(pool, requirement, key) {
             return Presence::Runs;
         }

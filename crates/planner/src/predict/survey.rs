@@ -6,7 +6,7 @@ use std::rc::Rc;
 use tenon_catalog::labels::is_decided_by_offering;
 use tenon_catalog::{Catalog, InstanceType};
 use tenon_model::device::DeviceProfile;
-use tenon_model::{Labels, Node, NodePool, Snapshot, Test};
+use tenon_model::{Labels, Node, NodePool, Over, Snapshot, Test};
 
 use super::providers::is_of_the_purchase;
 use super::{Finding, Launch, Lessons, Predictor};
@@ -32,7 +32,7 @@ impl Predictor<'_> {
         types.extend(live.map(|(name, claim)| (name.to_owned(), claim.map_or(&pool.labels, |claim| claim.labels()))));
         let study = |(name, own): (String, &Labels)| {
             let instance_type = &self.catalog.instance_type(&class.object, &name)?;
-            let labels = &instance_type.labels.iter().chain(own).map(|(k, v)| (k.clone(), v.clone())).collect();
+            let labels = &Over(own, &instance_type.labels);
             let launch = Launch { pool, class: &class.object, instance_type, labels };
             let (stored, witnesses) = (self.stored_lesson(launch), self.witnesses_of(launch, &settled));
             let known = stored.is_some() || !witnesses.is_empty();
@@ -65,8 +65,7 @@ pub fn profile_matches<'a>(
 /// The label sets with which a pool can launch a type: none if it rules the type out, and several if it leaves one of
 /// its own labels open.
 fn launch_labels(pool: &NodePool, instance_type: &InstanceType) -> Vec<Labels> {
-    let mut variants =
-        vec![instance_type.labels.iter().chain(&pool.labels).map(|(k, v)| (k.clone(), v.clone())).collect::<Labels>()];
+    let mut variants = vec![instance_type.labels.to_map().into_iter().chain(pool.labels.clone()).collect::<Labels>()];
     for requirement in pool.requirements.iter().filter(|requirement| !is_of_the_purchase(&requirement.key)) {
         let is_open = !is_decided_by_offering(&requirement.key)
             && variants.iter().all(|labels| !labels.contains_key(&requirement.key));

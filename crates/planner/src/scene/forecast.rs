@@ -5,7 +5,7 @@ use std::{cell::RefCell, rc::Rc};
 use rustc_hash::FxHashMap;
 use tenon_api::keys;
 use tenon_catalog::{ClassTypes, InstanceType, Offering};
-use tenon_model::{Labels, NodeClaim, Requirements, Resources, Snapshot};
+use tenon_model::{Labelled, Labels, NodeClaim, Requirements, Resources, Snapshot};
 
 use crate::predict::{Predictor, Setup};
 
@@ -58,7 +58,7 @@ impl<'a, 'p, 'c> Forecaster<'a, 'p, 'c> {
         let candidates = types.map(|types| candidates(kind, types)).unwrap_or_default();
         let (instance_type, offering) = likely_purchase(kind, &candidates).unzip();
         let offering = offering.flatten();
-        let mut labels = instance_type.map(|known| known.labels.clone()).unwrap_or_default();
+        let mut labels = instance_type.map(|known| known.labels.to_map()).unwrap_or_default();
         labels.extend(offering.map(Offering::labels).unwrap_or_default());
         labels.extend(kind.labels.clone());
 
@@ -109,8 +109,9 @@ fn likely_purchase<'t>(
     let Some(requirements) = kind.requirements else {
         return types.first().map(|known| (known, None));
     };
-    let admits =
-        |labels: &Labels| requirements.iter().all(|wanted| !labels.contains_key(&wanted.key) || wanted.matches(labels));
+    let admits = |labels: &dyn Labelled| {
+        requirements.iter().all(|wanted| labels.label(&wanted.key).is_none_or(|value| wanted.admits(Some(value))))
+    };
     let fits = |known: &InstanceType| {
         kind.requests.iter().all(|(name, amount)| name.contains('/') || amount <= known.allocatable.get(name))
     };

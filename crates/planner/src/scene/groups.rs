@@ -41,6 +41,7 @@ pub(crate) struct Group<'a> {
     /// One for each term.
     pub rules: Vec<Rule>,
     pub residence: Residence,
+    digest: OnceCell<ShapeDigest>,
     pub(super) launchable: OnceCell<Launchable>,
     /// The hosts among its sites that had room for one of its pods before any was placed.
     pub(super) roomy_hosts: OnceCell<SiteSet>,
@@ -60,7 +61,7 @@ impl Group<'_> {
     }
 
     pub(crate) fn digest(&self) -> ShapeDigest {
-        self.pods.first().map_or(&self.shape, |pod| &pod.shape).digest()
+        *self.digest.get_or_init(|| self.pods.first().map_or(&self.shape, |pod| &pod.shape).digest())
     }
 }
 
@@ -88,8 +89,9 @@ pub(super) fn form<'a>(
         let kind = resolver.needs_of(pod).and_then(|needs| match known.entry(key(needs)) {
             Entry::Occupied(entry) => Ok(*entry.get()),
             Entry::Vacant(entry) => {
-                resolver.check(&entry.key().2)?;
-                kinds.push(new_group(snapshot, options, pod, Rc::clone(&entry.key().2), selections));
+                let (_, _, needs, spreads) = entry.key();
+                resolver.check(needs)?;
+                kinds.push(new_group(snapshot, options, pod, Rc::clone(needs), spreads, selections));
                 Ok(*entry.insert(kinds.len() - 1))
             }
         });
@@ -118,14 +120,15 @@ fn new_group<'a>(
     options: &Options,
     pod: &Pod,
     needs: Rc<Needs>,
+    default_spreads: &[Spread],
     selections: &mut Selections,
 ) -> Group<'a> {
     let mut shape = admitted(snapshot, &pod.shape);
     if options.ignore_preferences && !shape.preferred_nodes.is_empty() {
         Arc::make_mut(&mut shape).preferred_nodes.clear();
     }
-    for spread in default_spreads(options, pod) {
-        Arc::make_mut(&mut shape).spreads.push(spread);
+    if !default_spreads.is_empty() {
+        Arc::make_mut(&mut shape).spreads.extend_from_slice(default_spreads);
     }
     let mut requests: Resources =
         shape.requests.iter().filter(|(name, _)| !(needs.extended_allocated && name.contains('/'))).collect();

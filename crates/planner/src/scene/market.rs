@@ -5,8 +5,8 @@ use std::{cmp::Reverse, collections::BTreeMap, rc::Rc};
 use tenon_api::{self as api, Conditions, condition::READY, keys, nodepool::VALIDATION_SUCCEEDED};
 use tenon_catalog::{ClassTypes, InstanceType, Offering, labels::is_decided_by_offering};
 use tenon_model::{
-    CapacityType, Labels, NodeClass, NodePool, ObjectRef, Price, Requirement, Requirements, Resources, Snapshot,
-    canonical_key,
+    CapacityType, Labelled, Labels, NodeClass, NodePool, ObjectRef, Over, Price, Requirement, Requirements, Resources,
+    Snapshot, canonical_key,
 };
 
 use super::{
@@ -70,21 +70,21 @@ impl<'a> Offer<'a> {
     pub(crate) fn label(&self, key: &str) -> Option<&str> {
         match key {
             keys::REGISTERED | keys::INITIALIZED => Some("true"),
-            _ => [key, canonical_key(key)]
-                .iter()
-                .find_map(|key| self.layers().find_map(|labels| labels.get(*key)))
-                .map(String::as_str),
+            _ => self.own_label(key).or_else(|| self.own_label(canonical_key(key))),
         }
     }
 
-    pub(crate) fn labels(&self) -> Labels {
-        self.layers().rev().flatten().map(|(key, value)| (key.clone(), value.clone())).collect()
+    /// Joining the layers for each of thousands of offers would take longer than a small plan does.
+    fn own_label(&self, key: &str) -> Option<&str> {
+        let Build { flavor, instance_type, setup, .. } = &*self.build;
+        let layers: [&dyn Labelled; 4] = [&self.labels, flavor, &instance_type.labels, &setup.late_labels];
+        layers.into_iter().find_map(|labels| labels.label(key))
     }
 
-    /// Strongest first. Joining them for each of thousands of offers would take longer than a small plan does.
-    fn layers(&self) -> impl DoubleEndedIterator<Item = &Labels> {
+    pub(crate) fn labels(&self) -> Labels {
         let Build { flavor, instance_type, setup, .. } = &*self.build;
-        [&*self.labels, flavor, &instance_type.labels, &setup.late_labels].into_iter()
+        let weakest_first = [&setup.late_labels, &instance_type.labels.to_map(), flavor, &self.labels];
+        weakest_first.into_iter().flatten().map(|(key, value)| (key.clone(), value.clone())).collect()
     }
 
     /// What the packer minimizes. The small terms make it prefer fewer nodes, and the smaller of two reserved ones.
@@ -222,8 +222,7 @@ impl<'a, 'b> Shelf<'a, 'b> {
     }
 
     fn stock_type(&mut self, flavor: &Rc<Labels>, instance_type: &Rc<InstanceType>, offers: &mut Vec<Offer<'a>>) {
-        let mut labels = instance_type.labels.clone();
-        labels.extend(flavor.iter().map(|(key, value)| (key.clone(), value.clone())));
+        let labels = Over(flavor, &instance_type.labels);
         let extra_capacity = self.overlays.capacity(&labels);
         for setup in self.predictor.setups(self.pool.spec, self.class, instance_type, &labels) {
             let mut allocatable = instance_type.allocatable.clone();

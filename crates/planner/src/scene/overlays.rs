@@ -2,7 +2,7 @@
 
 use std::cmp::Reverse;
 
-use tenon_model::{CapacityType, Labels, NodeOverlay, Price, PriceChange, Resources, Snapshot};
+use tenon_model::{CapacityType, Labelled, NodeOverlay, Price, PriceChange, Resources, Snapshot};
 
 use super::market::is_of_offering;
 use crate::Options;
@@ -18,7 +18,7 @@ impl<'a> Overlays<'a> {
     }
 
     /// The resources added to a type with these labels. Capacity cannot differ by offering, so those keys are ignored.
-    pub(super) fn capacity(&self, labels: &Labels) -> Resources {
+    pub(super) fn capacity(&self, labels: &impl Labelled) -> Resources {
         let mut capacity = Resources::default();
         for overlay in self.0.iter().rev() {
             if overlay.requirements.iter().all(|wanted| is_of_offering(&wanted.key) || wanted.matches_node(labels)) {

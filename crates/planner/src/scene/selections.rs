@@ -137,7 +137,7 @@ impl Selections {
     fn passes(&self, filter: &Filter, namespace: &str, labels: &Labels) -> bool {
         let selects_namespace = |selector: &Requirements| match self.namespaces.get(namespace) {
             Some(labels) => selector.matches(labels),
-            None => selector.matches(&[(Namespace::NAME_LABEL.to_owned(), namespace.to_owned())].into()),
+            None => selector.matches(&Labels::from([(Namespace::NAME_LABEL.to_owned(), namespace.to_owned())])),
         };
         filter.labels.as_ref().is_some_and(|selector| selector.matches(labels))
             && (filter.namespaces.contains(namespace)

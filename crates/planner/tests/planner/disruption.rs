@@ -18,7 +18,7 @@ fn machine(name: &str, instance_type: &str, bought: &str, drifted: bool, claim_s
     let known = CATALOG.instance_type(class, instance_type).unwrap();
     let mut allocatable = known.allocatable.clone();
     allocatable.set("nvidia.com/gpu", known.capacity.get("nvidia.com/gpu"));
-    let mut labels = known.labels;
+    let mut labels = known.labels.to_map();
     let own = [("karpenter.sh/nodepool", "main"), ("karpenter.sh/capacity-type", bought), (ZONE, "us-east-1a")];
     labels.extend(own.map(|(key, value)| (key.to_owned(), value.to_owned())));
     let name_and_labels = format!("{name}, labels: {}", serde_json::json!(labels));

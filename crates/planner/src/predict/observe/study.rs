@@ -115,7 +115,7 @@ impl Study<'_> {
 
     pub(super) fn labels(&mut self, node: &Node) {
         let steady = node.labels.iter().filter(|(key, _)| STEADY_LABELS.iter().any(|prefix| key.starts_with(prefix)));
-        for (key, value) in steady.filter(|(key, _)| !self.launch.labels.contains_key(*key)) {
+        for (key, value) in steady.filter(|(key, _)| self.launch.labels.label(key).is_none()) {
             if self.sound.contains(key) {
                 continue;
             }
