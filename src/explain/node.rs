@@ -53,7 +53,7 @@ fn identity(machine: Machine<'_>) -> Option<String> {
 
 fn starting(view: &View<'_>, claim: &NodeClaim, node: Option<&Node>, pods: &[Arc<Pod>]) -> Explanation {
     let deadlines = Deadlines::of(view.snapshot, claim);
-    let passed = |stage| claim.object.condition(stage).filter(|it| it.is_true()).map(|it| it.since());
+    let passed = |stage| claim.condition(stage).filter(|it| it.is_true()).map(|it| it.since());
     let (stage, awaited, start, deadline) = match (passed(LAUNCHED), passed(REGISTERED)) {
         (None, _) => (LAUNCHED, "an instance", claim.created(), deadlines.launch),
         (launched, None) => (REGISTERED, "its instance to join the cluster", launched, deadlines.registration),
@@ -62,7 +62,7 @@ fn starting(view: &View<'_>, claim: &NodeClaim, node: Option<&Node>, pods: &[Arc
     let gap = node
         .filter(|_| stage == INITIALIZED)
         .and_then(|node| Inspector::new(view.snapshot, view.catalog).gap(claim, node, pods));
-    let reported = claim.object.condition(stage).map(|it| (it.reason.as_str(), it.message.clone()));
+    let reported = claim.condition(stage).map(|it| (it.reason.as_str(), it.message.clone()));
     let (reason, cause) =
         gap.map(|gap| (gap.reason, gap.message)).or(reported).unwrap_or(("LaunchPending", String::new()));
 
@@ -76,11 +76,10 @@ fn starting(view: &View<'_>, claim: &NodeClaim, node: Option<&Node>, pods: &[Arc
 }
 
 fn leaving(claim: &NodeClaim) -> Explanation {
-    let unmet =
-        [DRAINED, VOLUMES_DETACHED].into_iter().filter_map(|it| claim.object.condition(it)).find(|it| !it.is_true());
+    let unmet = [DRAINED, VOLUMES_DETACHED].into_iter().filter_map(|it| claim.condition(it)).find(|it| !it.is_true());
     let deadline =
         claim.annotation(keys::TERMINATION_TIMESTAMP).map(|at| format!("pods that remain are deleted by {at}"));
-    match unmet.filter(|_| !claim.object.is(INSTANCE_TERMINATING)) {
+    match unmet.filter(|_| !claim.is(INSTANCE_TERMINATING)) {
         Some(unmet) => Explanation::new(&unmet.reason, "it is being removed").with([&unmet.message]).with(deadline),
         None => Explanation::new("Terminating", "it is being removed, and goes once its instance has ended"),
     }
@@ -89,7 +88,7 @@ fn leaving(claim: &NodeClaim) -> Explanation {
 fn staying(view: &View<'_>, claim: &NodeClaim) -> Explanation {
     let settings = planner_settings(view.settings, view.now);
     let decision = disruption::decide(view.snapshot, view.catalog, &view.options(), &settings);
-    let is_set = |kind| claim.object.condition(kind).filter(|condition| condition.is_true());
+    let is_set = |kind| claim.condition(kind).filter(|condition| condition.is_true());
     let drift = is_set(DRIFTED).map(|drift| format!("it has drifted ({}): {}", drift.reason, drift.message));
     let due = decision.moves.iter().find(|made| made.remove.contains(&claim.name));
     let state = match (is_set(DISRUPTION_REASON), due, decision.stays.get(&claim.name)) {

@@ -12,6 +12,8 @@ use tracing::{error, info};
 
 pub(crate) use self::connect::AwsArgs;
 
+const PURGE_DELAY_MILLIS: std::ffi::c_long = 10;
+
 #[derive(clap::Args)]
 pub(crate) struct Args {
     /// The least severe messages to log
@@ -25,6 +27,8 @@ pub(crate) struct Args {
 
 pub(crate) fn execute(args: Args) -> anyhow::Result<()> {
     logging::start(args.log_level);
+    // A plan's memory would otherwise be held for seconds after it ends, on top of what the next loop needs.
+    mimalloc::option_set(mimalloc::sys::mi_option_purge_delay, PURGE_DELAY_MILLIS);
     // The work is mostly waiting, and plans have threads of their own. More workers would only cost memory.
     let runtime = tokio::runtime::Builder::new_multi_thread().worker_threads(2).enable_all().build()?;
     let outcome = runtime.block_on(run(args));

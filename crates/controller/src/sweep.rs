@@ -84,7 +84,7 @@ fn bereft(snapshot: &Snapshot, instances: &[Instance], settled: Timestamp) -> Ve
     let suspect = |machine: Machine| {
         let claim = machine.claim.filter(|claim| claim.is_managed() && claim.deletion().is_none())?;
         let is_listed = alive.contains(instance_id(claim.provider_id()?)?);
-        let is_settled = claim.object.condition(LAUNCHED)?.since() < settled;
+        let is_settled = claim.condition(LAUNCHED)?.since() < settled;
         (is_settled && !is_listed).then(|| (claim.clone(), machine.node.is_some_and(Node::is_ready)))
     };
     snapshot.machines().into_iter().filter_map(suspect).collect()
@@ -146,12 +146,12 @@ async fn release(cx: &Context, claim: &NodeClaim, node_is_ready: bool) -> Result
         _ => return Ok(()),
     };
     cx.metrics.count(&SWEPT, &[("kind", "nodeclaim")]);
-    if let Some(stage) = [REGISTERED, INITIALIZED].into_iter().find(|stage| !claim.object.is(stage)) {
+    if let Some(stage) = [REGISTERED, INITIALIZED].into_iter().find(|stage| !claim.is(stage)) {
         let ending = Ending::fruitless(Condition::failed(stage, "InstanceEnded", message), "garbage_collected");
         return lifecycle::give_up(cx, claim, ending).await;
     }
     info!(nodeclaim = claim.name, cause = message, "deleting a NodeClaim that has no instance");
-    cx.events.publish(Event::warning(Subject::of(&claim.object), "InstanceEnded", message));
+    cx.events.publish(Event::warning(Subject::claim(&claim), "InstanceEnded", message));
     lifecycle::delete(cx, claim, "garbage_collected").await
 }
 

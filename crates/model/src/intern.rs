@@ -19,6 +19,7 @@ impl Interner {
 
     pub fn intern_claim(&mut self, claim: &mut NodeClaim) {
         self.terms.share(&mut claim.terms);
+        self.labels.share(&mut claim.other_annotations);
     }
 }
 

@@ -48,7 +48,7 @@ impl Brake {
         let mut ledger = Ledger::read(pool.annotation(keys::BRAKE), revision(snapshot, pool));
         let claims: Vec<_> = claims_of(snapshot, &pool.name).collect();
         let working = claims.iter().filter(|claim| claim.is_initialized());
-        ledger.prove(&working.filter_map(|claim| claim.object.status.as_ref()?.image_id.as_deref()).collect());
+        ledger.prove(&working.filter_map(|claim| claim.image()).collect());
         ledger.lapse(backoff, now);
         ledger.pool = ledger.pool.take().filter(|strikes| successes(&claims, strikes.last).next().is_none());
         if let Some(earliest) = ledger.shapes.values().map(|strikes| strikes.last).min() {
@@ -140,7 +140,7 @@ pub fn all(snapshot: &Snapshot, backoff: Duration, now: Timestamp) -> BTreeMap<S
 
 /// Whether a NodeClaim outlived its deadline and is kept only for the work that runs on it.
 pub fn is_stalled(claim: &NodeClaim) -> bool {
-    claim.object.condition(INITIALIZED).is_some_and(|condition| condition.status == ConditionStatus::False)
+    claim.condition(INITIALIZED).is_some_and(|condition| condition.status == ConditionStatus::False)
 }
 
 pub(crate) fn is_starting(claim: &NodeClaim) -> bool {
@@ -159,7 +159,7 @@ fn is_before(transition: Timestamp, moment: Timestamp) -> bool {
 /// The NodeClaims that have initialized since a moment, and when.
 fn successes<'a>(claims: &[&'a NodeClaim], since: Timestamp) -> impl Iterator<Item = (&'a NodeClaim, Timestamp)> {
     claims.iter().filter_map(move |claim| {
-        let at = claim.object.condition(INITIALIZED).filter(|condition| condition.is_true())?.since();
+        let at = claim.condition(INITIALIZED).filter(|condition| condition.is_true())?.since();
         (!is_before(at, since)).then_some((*claim, at))
     })
 }

@@ -279,7 +279,12 @@ mod tests {
     fn equal_node_claims_share_their_terms_and_read_back_whole() {
         let claim = |name: &str| {
             json!({
-                "apiVersion": "karpenter.sh/v1", "kind": "NodeClaim", "metadata": {"name": name, "labels": {"l": "v"}},
+                "apiVersion": "karpenter.sh/v1", "kind": "NodeClaim",
+                "metadata": {
+                    "name": name, "uid": name, "resourceVersion": "7", "labels": {"l": "v"}, "finalizers": ["f"],
+                    "creationTimestamp": "2026-01-01T00:00:00Z", "deletionTimestamp": "2026-01-02T00:00:00Z",
+                    "annotations": {"tenon.sh/purpose": name, "team": name},
+                },
                 "spec": {
                     "nodeClassRef": {"group": "g", "kind": "k", "name": "n"}, "expireAfter": "720h",
                     "requirements": [{"key": "l", "operator": "In", "values": ["v"], "minValues": 1}],

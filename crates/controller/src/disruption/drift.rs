@@ -57,7 +57,7 @@ impl<'a> Standard<'a> {
             }),
             (&BY_INSTANCE, &|| status.zip(instance).map_or(Verdict::Unknown, |(status, it)| attachments(status, it))),
         ];
-        let standing = claim.object.condition(DRIFTED).map_or("", |drift| drift.reason.as_str());
+        let standing = claim.condition(DRIFTED).map_or("", |drift| drift.reason.as_str());
         let finding = |(reasons, check): (&[&str], &dyn Fn() -> Verdict)| match check() {
             Verdict::Current => None,
             Verdict::Unknown if !reasons.contains(&standing) => None,
@@ -125,7 +125,7 @@ impl<'a> Standard<'a> {
     }
 
     fn selections(&self, claim: &NodeClaim, status: &EC2NodeClassStatus) -> Verdict {
-        let booted = claim.object.status.as_ref().and_then(|status| status.image_id.as_deref());
+        let booted = claim.image();
         if let Some((booted, image)) =
             booted.zip(image_for(&status.amis, claim.labels())).filter(|(id, image)| *id != image.id)
         {

@@ -30,15 +30,11 @@ pub(super) struct Marks {
 
 impl Marks {
     pub(super) fn on(claim: &NodeClaim) -> Self {
-        let drift = claim.object.condition(DRIFTED).filter(|drift| drift.is_true());
+        let drift = claim.condition(DRIFTED).filter(|drift| drift.is_true());
         Self {
             drift: drift.map(|drift| (drift.reason.clone(), drift.message.clone())),
-            last_pod_event: claim
-                .object
-                .status
-                .as_ref()
-                .and_then(|status| Some(status.last_pod_event_time.as_ref()?.0)),
-            consolidatable: claim.object.is(CONSOLIDATABLE),
+            last_pod_event: claim.last_pod_event(),
+            consolidatable: claim.is(CONSOLIDATABLE),
             unhealthy_since: claim.annotation(keys::UNHEALTHY_SINCE).and_then(|text| text.parse().ok()),
         }
     }
@@ -64,7 +60,7 @@ impl Marks {
         now: Timestamp,
     ) -> Option<Timestamp> {
         self.last_pod_event = self.last_pod_event.max(last_pod_event);
-        let initialized = claim.object.condition(INITIALIZED).filter(|it| it.is_true()).map(Condition::since);
+        let initialized = claim.condition(INITIALIZED).filter(|it| it.is_true()).map(Condition::since);
         let wait =
             pool.filter(|pool| !pool.is_static()).and_then(|pool| pool.object.spec.disruption.consolidate_after.get());
         let due = initialized
@@ -168,12 +164,13 @@ mod tests {
 
     #[test]
     fn marks_read_back_as_written_and_an_unknown_verdict_changes_nothing() {
-        let mut claim = claim("c", passed(&[INITIALIZED], 0));
+        let mut object = claim("c", passed(&[INITIALIZED], 0)).to_api();
         let mut marks =
             Marks { last_pod_event: Some(at(1)), unhealthy_since: Some(at(2)), consolidatable: true, drift: None };
         marks.set_drift(Verdict::Drifted("AMIDrift", "why".into()));
         marks.set_drift(Verdict::Unknown);
-        marks.write(&mut claim.object, at(3));
+        marks.write(&mut object, at(3));
+        let claim = NodeClaim::try_from(&object).unwrap();
         assert_eq!((Marks::on(&claim), marks.drift.is_some()), (marks, true));
     }
 }

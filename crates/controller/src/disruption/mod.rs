@@ -130,9 +130,7 @@ impl Disruption {
             if let Some(record) = Record::of(claim) {
                 self.moved.insert(claim.name.clone(), now);
                 in_flight.entry(record.id.clone()).or_insert((record, Vec::new())).1.push(review);
-            } else if claim.object.is(DISRUPTION_REASON)
-                || machine.node.is_some_and(|n| n.has_taint(keys::DISRUPTED_TAINT))
-            {
+            } else if claim.is(DISRUPTION_REASON) || machine.node.is_some_and(|n| n.has_taint(keys::DISRUPTED_TAINT)) {
                 let Some(claim) = snapshot.node_claims.get(&claim.name) else { continue };
                 jobs.start(MOVE, &key(&claim.name), moves::reopen(Arc::clone(cx), Arc::clone(claim)));
             }

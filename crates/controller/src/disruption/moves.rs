@@ -136,12 +136,8 @@ async fn dismiss(cx: &Context, claim: &NodeClaim) -> Result<()> {
     {
         return Ok(());
     }
-    cx.events.publish(Event::normal(
-        Subject::of(&claim.object),
-        "DisruptionCancelled",
-        "the move that it was for is off",
-    ));
-    cx.api.delete::<api::NodeClaim>(&claim.name, &claim.object.uid().unwrap_or_default()).await
+    cx.events.publish(Event::normal(Subject::claim(&claim), "DisruptionCancelled", "the move that it was for is off"));
+    cx.api.delete::<api::NodeClaim>(&claim.name, &claim.uid).await
 }
 
 /// Undoes what a move that has no record left behind, as Karpenter's do when it is stopped.

@@ -121,7 +121,7 @@ impl Record {
             };
             if claim.deletion().is_some() || brake::is_stalled(claim) {
                 let mut stages =
-                    [LAUNCHED, REGISTERED, INITIALIZED].into_iter().filter_map(|stage| claim.object.condition(stage));
+                    [LAUNCHED, REGISTERED, INITIALIZED].into_iter().filter_map(|stage| claim.condition(stage));
                 let cause = stages.find(|stage| !stage.is_true()).map(|stage| format!(": {}", stage.message));
                 return Progress::Failed(format!("its replacement {name} failed{}", cause.unwrap_or_default()));
             }
@@ -140,7 +140,7 @@ impl Record {
     fn is_stuck(&self, snapshot: &Snapshot, now: Timestamp) -> bool {
         const PATIENCE: Duration = Duration::from_mins(10);
         let started_long_ago = |name| {
-            let initialized = snapshot.node_claims.get(name).and_then(|claim| claim.object.condition(INITIALIZED));
+            let initialized = snapshot.node_claims.get(name).and_then(|claim| claim.condition(INITIALIZED));
             initialized.is_some_and(|it| it.is_true() && elapsed(it.since(), now) > PATIENCE)
         };
         !self.replacements.is_empty() && self.replacements.iter().all(started_long_ago)

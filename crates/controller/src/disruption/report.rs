@@ -44,9 +44,9 @@ pub(super) fn decision(
     let mut stuck_pools = BTreeSet::new();
     for (claim, stay) in decision.stays.iter().filter_map(|(name, stay)| Some((snapshot.node_claims.get(name)?, stay)))
     {
-        let is_stranded = claim.object.is(DRIFTED) && matches!(stay, Stay::Stranded { .. });
+        let is_stranded = claim.is(DRIFTED) && matches!(stay, Stay::Stranded { .. });
         let is_blocked = matches!(stay, Stay::Annotated | Stay::Protected { .. } | Stay::Budget(_));
-        if is_stranded || (is_blocked && (claim.object.is(DRIFTED) || claim.object.is(CONSOLIDATABLE))) {
+        if is_stranded || (is_blocked && (claim.is(DRIFTED) || claim.is(CONSOLIDATABLE))) {
             announce(cx, claim, |subject| {
                 Event::normal(subject, "DisruptionBlocked", stay.to_string()).quiet_for(QUIET)
             });
@@ -76,9 +76,8 @@ fn measure(cx: &Context, snapshot: &Snapshot, now: Timestamp) {
 
     let reason_for = |claim: &NodeClaim| {
         let is_empty = || !cx.cache.pods_on(claim.node_name().unwrap_or_default()).iter().any(|pod| is_work(pod));
-        let unused =
-            claim.object.is(CONSOLIDATABLE).then(|| if is_empty() { Reason::Empty } else { Reason::Underutilized });
-        claim.object.is(DRIFTED).then_some(Reason::Drifted).or(unused)
+        let unused = claim.is(CONSOLIDATABLE).then(|| if is_empty() { Reason::Empty } else { Reason::Underutilized });
+        claim.is(DRIFTED).then_some(Reason::Drifted).or(unused)
     };
     let staying = snapshot.node_claims.values().filter(|claim| claim.is_managed() && claim.deletion().is_none());
     let eligible: Vec<_> = staying.filter_map(|claim| reason_for(claim)).collect();

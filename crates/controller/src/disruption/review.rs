@@ -166,7 +166,7 @@ impl Subject<'_> {
     }
 
     fn expiry(&self, clock: &mut Clock) -> Option<Fate> {
-        let lifetime = self.claim.object.spec.expire_after.get()?;
+        let lifetime = self.claim.spec().expire_after.get()?;
         let due = after(self.claim.created()?, lifetime);
         let removal = || {
             Removal::new(
@@ -180,7 +180,7 @@ impl Subject<'_> {
 
     /// The end of a node that still works. Its grace period counts from `due`, so no wait lengthens its life.
     fn retire(&self, removal: Removal, due: Timestamp, clock: &mut Clock) -> Fate {
-        let period = self.claim.object.spec.termination_grace_period.as_ref().map(|period| period.get());
+        let period = self.claim.spec().termination_grace_period.as_ref().map(|period| period.get());
         let removal = Removal { deadline: period.map(|period| after(due, period)), ..removal };
         if let Some(job) = self.job(clock.now) {
             let last_moment = period.map(|period| after(due, period.saturating_sub(time_to_stop(self.pods))));

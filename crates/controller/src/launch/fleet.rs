@@ -117,7 +117,7 @@ async fn settle(cx: &Context, record: &Record, outcome: LaunchOutcome) -> Result
             cx.metrics.count(&FAILURES, &[("reason", shortage.reason)]);
             info!(claims = unserved.len(), error = %shortage, "EC2 is short; trying the next offering");
             for claim in unserved {
-                cx.events.publish(Event::warning(Subject::of(&claim.object), shortage.reason, shortage.to_string()));
+                cx.events.publish(Event::warning(Subject::claim(&claim), shortage.reason, shortage.to_string()));
             }
             close(cx, record).await
         }
@@ -202,7 +202,7 @@ async fn report(cx: &Context, claims: &[Arc<NodeClaim>], error: CloudError) -> R
     let (condition, now) = (Condition::unknown(LAUNCHED, error.reason, &message), Timestamp::now());
     let show = |claim: &mut api::NodeClaim| set_condition(claim, condition.clone(), now);
     for claim in claims {
-        cx.events.publish(Event::warning(Subject::of(&claim.object), error.reason, &message));
+        cx.events.publish(Event::warning(Subject::claim(&claim), error.reason, &message));
     }
     all(claims.iter().map(|claim| cx.api.edit_claim(claim, show))).await?;
     Err(error.into())

@@ -61,7 +61,7 @@ pub(super) async fn diagnose(cx: Arc<Context>, claim: Arc<NodeClaim>) -> Result<
 }
 
 pub(super) fn image_of(claim: &NodeClaim) -> &str {
-    claim.object.status.as_ref().and_then(|status| status.image_id.as_deref()).unwrap_or_default()
+    claim.image().unwrap_or_default()
 }
 
 fn describe(instance: Option<&Instance>, health: Option<&Health>) -> String {

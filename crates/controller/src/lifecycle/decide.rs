@@ -3,7 +3,6 @@
 use std::{sync::Arc, time::Duration};
 
 use jiff::Timestamp;
-use kube::ResourceExt;
 use tenon_api::{
     Condition,
     duration::spell,
@@ -55,14 +54,14 @@ pub(super) fn decide(
     }
     if claim.deletion().is_some() {
         // The launcher must first find out whether an instance exists, and may need this claim to find that out.
-        let is_due = has_finalizer(claim.object.finalizers()) && Record::of(claim).is_none();
+        let is_due = has_finalizer(claim.finalizers()) && Record::of(claim).is_none();
         return if is_due { Step::Terminate } else { Step::Rest };
     }
     let deadlines = Deadlines::of(inspector.snapshot, claim);
     if claim.provider_id().is_none() {
         return await_launch(claim, deadlines.launch, now);
     }
-    let is_registered = claim.object.is(REGISTERED);
+    let is_registered = claim.is(REGISTERED);
     let node = match machine.node {
         Some(node) if node.deletion.is_some() => return Step::FollowNode,
         Some(node) if twins <= 1 || is_registered => node,
@@ -84,7 +83,7 @@ pub(super) fn decide(
 
 /// How long ago a stage was passed, or else the claim created.
 pub(super) fn time_since(claim: &NodeClaim, stage: &str, now: Timestamp) -> Duration {
-    let passed = claim.object.condition(stage).filter(|condition| condition.is_true()).map(Condition::since);
+    let passed = claim.condition(stage).filter(|condition| condition.is_true()).map(Condition::since);
     elapsed(passed.or(claim.created()).unwrap_or(now), now)
 }
 
@@ -92,7 +91,7 @@ fn await_launch(claim: &NodeClaim, deadline: Duration, now: Timestamp) -> Step {
     if time_since(claim, LAUNCHED, now) < deadline {
         return Step::Wait;
     }
-    let last = claim.object.condition(LAUNCHED).map_or("no attempt was finished", |condition| &condition.message);
+    let last = claim.condition(LAUNCHED).map_or("no attempt was finished", |condition| &condition.message);
     let overdue = format!("no instance after {}: ", spell(deadline));
     let message = format!("{overdue}{}", last.trim_start_matches(&overdue));
     Step::GiveUp(Ending::fruitless(Condition::failed(LAUNCHED, "LaunchTimeout", message), "launch_timeout"))
@@ -143,7 +142,7 @@ fn report(claim: &NodeClaim, condition: Condition, warn: bool) -> Step {
 }
 
 fn is_shown(claim: &NodeClaim, new: &Condition) -> bool {
-    let old = claim.object.condition(&new.type_);
+    let old = claim.condition(&new.type_);
     old.is_some_and(|old| (old.status, &old.reason, &old.message) == (new.status, &new.reason, &new.message))
 }
 

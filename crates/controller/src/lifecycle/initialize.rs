@@ -116,7 +116,7 @@ pub(super) async fn initialize(cx: Arc<Context>, claim: Arc<NodeClaim>, node: Ar
     };
     cx.api.edit_claim(&claim, note).await?;
     if !consistency.is_true() {
-        cx.events.publish(Event::warning(Subject::of(&claim.object), "FailedConsistencyCheck", consistency.message));
+        cx.events.publish(Event::warning(Subject::claim(&claim), "FailedConsistencyCheck", consistency.message));
     }
     let took = elapsed(claim.created().unwrap_or(now), now);
     let has_gpu = if claim.label(tenon_catalog::labels::GPU_NAME).is_some() { "true" } else { "false" };

@@ -15,7 +15,6 @@ use std::{collections::HashMap, sync::Arc, time::Duration};
 use async_trait::async_trait;
 use jiff::Timestamp;
 use k8s_openapi::apimachinery::pkg::apis::meta::v1::ObjectMeta;
-use kube::ResourceExt;
 use tenon_api::{
     self as api, Condition, Conditions, keys,
     nodeclaim::{INITIALIZED, LAUNCHED, REGISTERED},
@@ -153,7 +152,7 @@ pub async fn give_up(cx: &Context, claim: &NodeClaim, ending: Ending) -> Result<
 
 /// Deletes a NodeClaim, which drains its node and ends its instance, and counts that under `reason`.
 pub async fn delete(cx: &Context, claim: &NodeClaim, reason: &str) -> Result<()> {
-    cx.api.delete::<api::NodeClaim>(&claim.name, &claim.object.uid().unwrap_or_default()).await?;
+    cx.api.delete::<api::NodeClaim>(&claim.name, &claim.uid).await?;
     let label = |key| claim.label(key).unwrap_or_default();
     let (pool, capacity_type) = (label(keys::NODE_POOL), label(keys::CAPACITY_TYPE));
     cx.metrics.count(&DISRUPTED, &[("reason", reason), ("nodepool", pool), ("capacity_type", capacity_type)]);
@@ -163,7 +162,7 @@ pub async fn delete(cx: &Context, claim: &NodeClaim, reason: &str) -> Result<()>
 /// Sets a condition, and with `warn` publishes its words as an Event too.
 pub(crate) async fn report(cx: &Context, claim: &NodeClaim, condition: Condition, warn: bool) -> Result<()> {
     if warn {
-        cx.events.publish(Event::warning(Subject::of(&claim.object), &condition.reason, &condition.message));
+        cx.events.publish(Event::warning(Subject::claim(&claim), &condition.reason, &condition.message));
     }
     let now = Timestamp::now();
     cx.api.edit_claim(claim, |claim| set_condition(claim, condition.clone(), now)).await.map(drop)

@@ -39,7 +39,7 @@ pub(super) async fn register(cx: Arc<Context>, claim: Arc<NodeClaim>, node: Arc<
             node.name,
             keys::UNREGISTERED_TAINT
         );
-        cx.events.publish(Event::warning(Subject::of(&claim.object), "UnregisteredTaintMissing", message));
+        cx.events.publish(Event::warning(Subject::claim(&claim), "UnregisteredTaintMissing", message));
     }
     if is_new && !has_partition(&cx, &claim).await? {
         return Ok(Duration::from_millis(250));
@@ -56,7 +56,7 @@ pub(super) async fn register(cx: Arc<Context>, claim: Arc<NodeClaim>, node: Arc<
         set_condition(claim, Condition::met(REGISTERED), now);
     };
     cx.api.edit_claim(&claim, note).await?;
-    if !claim.object.is(REGISTERED) {
+    if !claim.is(REGISTERED) {
         let label = |key| claim.label(key).unwrap_or_default();
         cx.metrics.count(&CREATED, &[("nodepool", label(keys::NODE_POOL)), ("zone", label(keys::ZONE))]);
         info!(nodeclaim = claim.name, node = node.name, held = hold, "registered");
@@ -139,6 +139,6 @@ pub(super) async fn follow_node(cx: Arc<Context>, claim: Arc<NodeClaim>) -> Resu
     if !claim.is_initialized() && !brake::is_stalled(&claim) {
         brake::strike(&cx, &claim, "NodeDeleted", "its Node was deleted before it had initialized").await?;
     }
-    cx.api.delete::<api::NodeClaim>(&claim.name, &claim.object.uid().unwrap_or_default()).await?;
+    cx.api.delete::<api::NodeClaim>(&claim.name, &claim.uid).await?;
     Ok(Duration::from_secs(1))
 }

@@ -46,9 +46,9 @@ macro_rules! kind {
 }
 
 static KINDS: [Kind; 4] = [
-    kind!("nodeclaim", node_claims, |it| Subject::of(&it.object), |snapshot| {
+    kind!("nodeclaim", node_claims, |it| Subject::claim(it), |snapshot| {
         let claims = snapshot.node_claims.values();
-        readings(claims.filter_map(|it| Some((&it.name, &it.object.status.as_ref()?.conditions))))
+        readings(claims.filter_map(|it| Some((&it.name, &it.status.as_ref()?.conditions))))
     }),
     kind!("nodepool", node_pools, |it| Subject::of(&it.object), |snapshot| {
         let pools = snapshot.node_pools.values();

@@ -33,7 +33,11 @@ macro_rules! kind {
 }
 
 static KINDS: [Kind; 4] = [
-    kind!("nodeclaim", |all| all.node_claims.values().filter_map(|it| deleted(&it.object.metadata)).collect()),
+    kind!("nodeclaim", |all| all
+        .node_claims
+        .values()
+        .filter_map(|it| it.deletion().map(|since| (it.name.clone(), since)))
+        .collect()),
     kind!("nodepool", |all| all.node_pools.values().filter_map(|it| deleted(&it.object.metadata)).collect()),
     kind!("ec2nodeclass", |all| all.node_classes.values().filter_map(|it| deleted(&it.object.metadata)).collect()),
     kind!("node", |all| all

@@ -78,7 +78,7 @@ impl<'a> Replacement<'a> {
                 return None;
             }
             let purpose = Purpose::of(claim).filter(|purpose| purpose.opening == Opening::Handover)?;
-            let is_coming = |old: &NodeClaim| old.object.is(DISRUPTION_REASON) || staged.contains(&*claim.name);
+            let is_coming = |old: &NodeClaim| old.is(DISRUPTION_REASON) || staged.contains(&*claim.name);
             let expects_more = old.any(|old| old.deletion().is_none() && is_coming(old));
             let (bound, planned) = look_up(&node.name, claim);
             let due = planned.iter().filter(is_due).count();

@@ -115,7 +115,7 @@ impl Queue {
         } else if !self.last_closed.contains_key(&claim?.name) {
             return None;
         }
-        let since = |stage| Some(elapsed(claim?.object.condition(stage).filter(|it| it.is_true())?.since(), now));
+        let since = |stage| Some(elapsed(claim?.condition(stage).filter(|it| it.is_true())?.since(), now));
         let bought_for = claim.and_then(Purpose::of).unwrap_or_default();
         let awaited = claim.map(|claim| cx.placements.pods_for(&claim.name)).unwrap_or_default();
         let purpose = shapes.purpose_now(bought_for, &awaited);

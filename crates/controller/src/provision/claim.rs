@@ -57,7 +57,7 @@ pub fn claim_for(snapshot: &Snapshot, node: &NewNode, purpose: &Purpose) -> Opti
 }
 
 /// A NodeClaim that asks for any node that the pool allows.
-pub fn claim_from_template(pool: &NodePool, class: &NodeClass, purpose: &Purpose) -> api::NodeClaim {
+fn claim_from_template(pool: &NodePool, class: &NodeClass, purpose: &Purpose) -> api::NodeClaim {
     let template = pool.object.spec.template.clone();
     let mut annotations = template.metadata.annotations;
     annotations.extend(nodeclass::stamp(&class.object));
@@ -87,13 +87,15 @@ pub fn claim_from_template(pool: &NodePool, class: &NodeClass, purpose: &Purpose
 }
 
 /// The name is ours to choose, not the API server's, so that a creation whose reply was lost can be repeated.
+///
+/// Kubernetes' five letters would repeat within a few thousand nodes, and a move must never take another's node for its own.
 fn fresh_name(pool: &str) -> String {
     // Without vowels, as in Kubernetes, so that no word is spelled by chance.
     const LETTERS: &[u8] = b"bcdfghjklmnpqrstvwxz2456789";
     let random = uuid::Uuid::new_v4().into_bytes();
     let suffix: String =
-        random[..5].iter().map(|byte| char::from(LETTERS[usize::from(*byte) % LETTERS.len()])).collect();
-    format!("{}-{suffix}", pool[..pool.floor_char_boundary(57)].trim_end_matches('.'))
+        random[8..].iter().map(|byte| char::from(LETTERS[usize::from(*byte) % LETTERS.len()])).collect();
+    format!("{}-{suffix}", pool[..pool.floor_char_boundary(54)].trim_end_matches('.'))
 }
 
 /// Creates NodeClaims, and returns what became of each, in order. `reason` labels the metric.
@@ -139,4 +141,19 @@ async fn create_one(cx: &Context, claim: api::NodeClaim, reason: &str) -> Result
     cx.stall.moved();
     info!(nodeclaim = name, nodepool = pool, reason, "created");
     Ok(name)
+}
+
+#[cfg(test)]
+mod tests {
+    use std::collections::HashSet;
+
+    use super::*;
+
+    #[test]
+    fn names_fit_in_a_label_and_do_not_repeat_in_a_large_fleet() {
+        assert_eq!(fresh_name(&"p".repeat(100)).len(), 63);
+        // With five letters, fourteen of these would repeat on average.
+        let names: HashSet<_> = (0..20_000).map(|_| fresh_name("gpu")).collect();
+        assert!(names.len() >= 19_999, "{} distinct names", names.len());
+    }
 }

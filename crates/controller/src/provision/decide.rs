@@ -114,7 +114,7 @@ pub(super) fn wasted<'a>(snapshot: &'a Snapshot, decision: &Decision) -> Vec<&'a
         let node = claim.node_name().and_then(|name| snapshot.nodes.get(name));
         let is_free =
             node.is_some_and(|node| !used.contains(&*node.name) && !node.has_taint(tenon_api::keys::DISRUPTED_TAINT));
-        is_free && claim.object.is(REGISTERED) && !brake::is_stalled(claim) && claim.deletion().is_none()
+        is_free && claim.is(REGISTERED) && !brake::is_stalled(claim) && claim.deletion().is_none()
     };
     let was_for_them = |purpose: Purpose| {
         purpose.shapes.iter().any(|shape| waiting_since.get(shape).is_some_and(|since| *since <= purpose.planned))

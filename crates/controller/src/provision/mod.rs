@@ -25,7 +25,7 @@ use tokio::{
 
 use self::report::Reporter;
 pub use self::{
-    claim::{claim_for, claim_from_template, create, purpose},
+    claim::{claim_for, create, purpose},
     decide::{Decision, decide, options},
 };
 use crate::{

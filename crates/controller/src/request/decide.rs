@@ -67,8 +67,7 @@ fn attempt_was_made(booking: &Booking<'_>) -> bool {
 fn cause_of_loss(booking: &Booking<'_>) -> Option<String> {
     let lost = booking.members.iter().filter(|machine| machine.is_deleting()).filter_map(|machine| machine.claim);
     let stages = [LAUNCHED, tenon_api::nodeclaim::REGISTERED, tenon_api::nodeclaim::INITIALIZED];
-    let unmet =
-        lost.filter_map(|claim| stages.iter().filter_map(|it| claim.object.condition(it)).find(|it| !it.is_true()));
+    let unmet = lost.filter_map(|claim| stages.iter().filter_map(|it| claim.condition(it)).find(|it| !it.is_true()));
     unmet.map(|condition| condition.message.clone()).find(|message| !message.is_empty())
 }
 

@@ -13,7 +13,7 @@ use k8s_openapi::{
 };
 use kube::Resource;
 use parking_lot::Mutex;
-use tenon_model::{Node, ObjectRef, Pod};
+use tenon_model::{Node, NodeClaim, ObjectRef, Pod};
 use tokio::{sync::mpsc, time::Instant};
 use tracing::debug;
 
@@ -51,6 +51,11 @@ impl Subject {
 
     pub fn pod(pod: &Pod) -> Self {
         Self::core("Pod", Some(&pod.key.namespace), &pod.key.name, &pod.uid)
+    }
+
+    pub fn claim(claim: &NodeClaim) -> Self {
+        let api_version = Some(tenon_api::NodeClaim::api_version(&()).into_owned());
+        Self(core::ObjectReference { api_version, ..Self::core("NodeClaim", None, &claim.name, &claim.uid).0 })
     }
 
     pub fn node(node: &Node) -> Self {

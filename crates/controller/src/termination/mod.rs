@@ -118,10 +118,10 @@ impl Termination<'_> {
         if let Some(deadline) = claim.annotation(keys::TERMINATION_TIMESTAMP).and_then(|text| text.parse().ok()) {
             return Ok(Some(deadline));
         }
-        let Some(period) = &claim.object.spec.termination_grace_period else { return Ok(None) };
+        let Some(period) = &claim.spec().termination_grace_period else { return Ok(None) };
         let deadline = after(self.began, period.get());
         let message = format!("all pods will be deleted by {deadline}");
-        self.cx.events.publish(Event::warning(Subject::of(&claim.object), "TerminationGracePeriodExpiring", message));
+        self.cx.events.publish(Event::warning(Subject::claim(&claim), "TerminationGracePeriodExpiring", message));
         self.edit(|claim| {
             drop(claim.annotations_mut().insert(keys::TERMINATION_TIMESTAMP.into(), deadline.to_string()))
         })
@@ -291,7 +291,7 @@ impl Termination<'_> {
         .await?;
         cx.metrics.count(&CLAIMS, &[pool, ("capacity_type", label(keys::CAPACITY_TYPE)), ("zone", label(keys::ZONE))]);
         cx.metrics.time(&CLAIM_TIME, &[pool], took);
-        if let Some(asked) = claim.object.condition(INSTANCE_TERMINATING) {
+        if let Some(asked) = claim.condition(INSTANCE_TERMINATING) {
             cx.metrics.time(&INSTANCE_TIME, &[pool], elapsed(asked.since(), self.now));
         }
         info!(nodeclaim = claim.name, "terminated");
@@ -322,7 +322,7 @@ impl Termination<'_> {
     }
 
     fn condition(&self, type_: &str) -> Option<&Condition> {
-        self.claim.as_ref()?.object.condition(type_)
+        self.claim.as_ref()?.condition(type_)
     }
 
     fn has(&self, type_: &str) -> bool {

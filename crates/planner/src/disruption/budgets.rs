@@ -44,8 +44,8 @@ pub fn allowances(snapshot: &Snapshot, now: Timestamp) -> Allowances {
 pub(super) fn of_machines(snapshot: &Snapshot, machines: &[Machine<'_>], now: Timestamp) -> Allowances {
     let mut counts = BTreeMap::<&str, (usize, usize)>::new();
     for machine in machines {
-        let is = |condition| machine.claim.is_some_and(|claim| claim.object.is(condition));
-        let is_starting = machine.claim.is_some_and(|c| c.object.condition(INITIALIZED).is_some_and(|c| !c.is_true()));
+        let is = |condition| machine.claim.is_some_and(|claim| claim.is(condition));
+        let is_starting = machine.claim.is_some_and(|c| c.condition(INITIALIZED).is_some_and(|c| !c.is_true()));
         let (Some(pool), Some(node)) = (machine.label(keys::NODE_POOL), machine.node) else { continue };
         if !is_starting && !is(INSTANCE_TERMINATING) {
             let is_sick = node.condition("Ready").is_some() && !node.is_ready();

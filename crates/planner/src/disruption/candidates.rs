@@ -31,13 +31,12 @@ pub(super) fn name_of<'a>(machine: &Machine<'a>) -> &'a str {
 
 /// Whether a node has finished starting.
 pub(super) fn is_up(machine: &Machine<'_>, settings: &Settings) -> bool {
-    let initialized =
-        |claim: &NodeClaim| claim.object.condition(INITIALIZED).map_or(settings.is_rehearsal, |c| c.is_true());
+    let initialized = |claim: &NodeClaim| claim.condition(INITIALIZED).map_or(settings.is_rehearsal, |c| c.is_true());
     machine.node.is_some() && machine.claim.is_none_or(initialized)
 }
 
 pub(super) fn drifted_since(machine: &Machine<'_>) -> Option<Timestamp> {
-    machine.claim?.object.condition(DRIFTED).filter(|drifted| drifted.is_true()).map(|drifted| drifted.since())
+    machine.claim?.condition(DRIFTED).filter(|drifted| drifted.is_true()).map(|drifted| drifted.since())
 }
 
 /// Notes in `decision` why each other node of ours stays.
@@ -76,7 +75,7 @@ impl<'a> Exam<'a, '_> {
         let pool = pool.filter(|pool| pool.is_managed() && !pool.is_deleting()).ok_or(Stay::NoPool)?;
         let annotation = |key| node.and_then(|node| node.annotations.get(key)).map(String::as_str);
         let names = [self.machine.name(), name_of(&self.machine)];
-        if is_leaving(&self.machine) || claim.is_some_and(|claim| claim.object.is(DISRUPTION_REASON)) {
+        if is_leaving(&self.machine) || claim.is_some_and(|claim| claim.is(DISRUPTION_REASON)) {
             Err(Stay::Leaving)
         } else if let Some(cause) = names.iter().find_map(|name| self.settings.kept.get(*name)) {
             Err(Stay::Kept(cause.clone()))
@@ -104,7 +103,7 @@ impl<'a> Exam<'a, '_> {
         let mut overdue = false;
         let reason = match (drifted_since, blocked) {
             (Some(since), Some(stay)) => {
-                let grace = self.machine.claim.and_then(|claim| claim.object.spec.termination_grace_period.as_ref());
+                let grace = self.machine.claim.and_then(|claim| claim.spec().termination_grace_period.as_ref());
                 overdue = grace.is_some_and(|grace| self.pending_until(Some(since), grace.get()).is_none());
                 if !overdue {
                     // New work would only put the end off.
@@ -149,10 +148,12 @@ impl<'a> Exam<'a, '_> {
 
     /// When the node was initialized, or a pod last came to it or left it.
     fn last_change(&self) -> Option<Timestamp> {
-        let claim = &self.machine.claim?.object;
-        let recorded = claim.status.as_ref().and_then(|status| status.last_pod_event_time.as_ref()).map(|time| time.0);
+        let claim = self.machine.claim?;
         let bound = self.pods.iter().filter(|pod| !pod.belongs_to_node()).filter_map(|pod| pod.bound_at);
-        bound.chain(recorded).chain(claim.condition(INITIALIZED).map(|initialized| initialized.since())).max()
+        bound
+            .chain(claim.last_pod_event())
+            .chain(claim.condition(INITIALIZED).map(|initialized| initialized.since()))
+            .max()
     }
 
     /// The end of a period, if that is still to come.

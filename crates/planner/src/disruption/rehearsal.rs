@@ -38,8 +38,8 @@ pub struct Rehearsal {
 pub fn rehearse(snapshot: &Snapshot, catalog: &Catalog, options: &Options, settings: &Settings) -> Rehearsal {
     let settings = Settings { is_rehearsal: true, ..settings.clone() };
     let mut rehearsal = Rehearsal { snapshot: snapshot.clone(), ..Rehearsal::default() };
-    for claim in rehearsal.snapshot.node_claims.values_mut().filter(|claim| claim.object.is(api::nodeclaim::DRIFTED)) {
-        let conditions = Arc::make_mut(claim).object.status.iter_mut().map(|status| &mut status.conditions);
+    for claim in rehearsal.snapshot.node_claims.values_mut().filter(|claim| claim.is(api::nodeclaim::DRIFTED)) {
+        let conditions = Arc::make_mut(claim).status.iter_mut().map(|status| &mut status.conditions);
         conditions.for_each(|conditions| conditions.retain(|condition| condition.type_ != api::nodeclaim::DRIFTED));
     }
     rehearsal.price_before = fleet_price(snapshot, catalog, options);

@@ -66,7 +66,7 @@ pub fn awaiting(snapshot: &Snapshot, now: Timestamp) -> BTreeSet<&str> {
 }
 
 fn has_given_up(replacement: &NodeClaim, gone: usize, settings: &Settings) -> bool {
-    let initialized = replacement.object.condition(INITIALIZED).filter(|it| it.is_true());
+    let initialized = replacement.condition(INITIALIZED).filter(|it| it.is_true());
     let patience = PATIENCE.saturating_mul(u32::try_from(gone + 1).unwrap_or(u32::MAX));
     initialized.and_then(|it| it.since().checked_add(patience).ok()).is_some_and(|end| end <= settings.now)
 }

@@ -68,7 +68,7 @@ pub fn surplus(snapshot: &Snapshot) -> Vec<&NodeClaim> {
     let mut surplus = Vec::new();
     for (_, wanted, mut members) in pools(snapshot) {
         // A node that is being replaced has been counted out already.
-        members.retain(|machine| machine.claim.is_some_and(|claim| !claim.object.is(DISRUPTION_REASON)));
+        members.retain(|machine| machine.claim.is_some_and(|claim| !claim.is(DISRUPTION_REASON)));
         let Some(over) = members.len().checked_sub(wanted).filter(|over| *over > 0) else { continue };
         let pods = snapshot.pods_by_node();
         members.sort_by_cached_key(|machine| {

@@ -69,7 +69,7 @@ pub fn reserved(snapshot: &Snapshot, catalog: &Catalog, options: &Options) -> BT
         for (key, headroom) in plan(snapshot, catalog, options).buffers {
             reserved.extend(headroom.hosts.into_iter().map(|name| (name, format!("CapacityBuffer {key}"))));
         }
-        for machine in snapshot.machines().iter().filter(|it| it.claim.is_some_and(|claim| claim.object.is(DRIFTED))) {
+        for machine in snapshot.machines().iter().filter(|it| it.claim.is_some_and(|claim| claim.is(DRIFTED))) {
             reserved.remove(machine.name());
         }
     }

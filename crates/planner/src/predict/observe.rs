@@ -104,7 +104,7 @@ impl Witness<'_> {
         let images = launch.class.status.as_ref().map_or(&[][..], |status| &status.amis);
         let image = tenon_catalog::image_for(images, &launch.instance_type.labels).map(|image| image.id.as_str());
         let stamp = claim.annotation(keys::DEVICE_PROFILES).unwrap_or_default();
-        agree(claim.object.status.as_ref().and_then(|status| status.image_id.as_deref()), image)
+        agree(claim.image(), image)
             && agree(claim.annotation(HASH_ANNOTATION), class_hash.map(String::as_str))
             && agree(claim.annotation(keys::NODE_POOL_HASH), launch.pool.annotation(keys::NODE_POOL_HASH))
             && profiles.iter().all(|profile| stamp.contains(&profile_digest(profile)))

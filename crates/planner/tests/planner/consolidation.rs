@@ -85,7 +85,7 @@ fn a_replacement_waits_for_a_later_stage_only_so_long() {
     let made = disruption::decide(&cluster, &CATALOG, &Options::default(), &settings()).moves.remove(0);
     apply_first_stage(&mut cluster, &made);
     let replacement = Arc::make_mut(cluster.node_claims.get_mut("new-3").unwrap());
-    let conditions = &mut replacement.object.status.as_mut().unwrap().conditions;
+    let conditions = &mut replacement.status.as_mut().unwrap().conditions;
     conditions.set(Condition::met("Initialized"), Timestamp::UNIX_EPOCH);
 
     let kept = BTreeMap::from([(made.later[0].clone(), "something holds it".to_owned())]);
