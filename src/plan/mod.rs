@@ -63,9 +63,12 @@ pub(crate) fn execute(args: &Args) -> anyhow::Result<Verdict> {
 }
 
 fn from_files(args: &Args) -> anyhow::Result<Input> {
+    // For a small plan, the catalog takes a tenth of the time to parse.
+    let catalog = std::thread::Builder::new().spawn(Catalog::builtin);
     let (snapshot, warnings) = read(Loader::default(), &args.paths)?;
+    let catalog = catalog.ok().and_then(|parsing| parsing.join().ok()).unwrap_or_else(Catalog::builtin);
     let disruption = disruption::Settings::at(Timestamp::now());
-    Ok(Input { snapshot, catalog: Arc::new(Catalog::builtin()), options: Options::default(), disruption, warnings })
+    Ok(Input { snapshot, catalog: Arc::new(catalog), options: Options::default(), disruption, warnings })
 }
 
 async fn from_cluster(args: &Args) -> anyhow::Result<Input> {

@@ -254,7 +254,7 @@ fn outcome(request: &LaunchRequest, reply: &CreateFleetOutput, now: Timestamp) -
             launched_at: now,
             launch_token: Some(request.token.clone()),
             missing_tags: tags::missing(&request.tags),
-            security_groups: BTreeSet::new(),
+            security_groups: Vec::new(),
             placement_group: request.placement_group.clone(),
             partition: None,
             has_efa: template.efa,

@@ -2,6 +2,7 @@
 
 use std::sync::Arc;
 
+use compact_str::CompactString;
 use jiff::Timestamp;
 use tenon_api::{ec2nodeclass::ReservationType, keys};
 use tenon_model::{CapacityType, Labels, Price, Resources};
@@ -32,8 +33,8 @@ pub struct InstanceType {
 /// One way to buy a type.
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub struct Offering {
-    pub zone: String,
-    pub zone_id: String,
+    pub zone: CompactString,
+    pub zone_id: CompactString,
     pub capacity_type: CapacityType,
     /// Zero for reserved capacity, which is paid for already.
     pub price: Price,

@@ -218,8 +218,8 @@ fn offering(
     shortage: Option<Shortage>,
 ) -> Offering {
     Offering {
-        zone: name.to_owned(),
-        zone_id: zone.id.to_owned(),
+        zone: name.into(),
+        zone_id: zone.id.into(),
         capacity_type,
         price,
         available: shortage.is_none(),

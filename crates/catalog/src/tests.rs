@@ -123,7 +123,7 @@ fn a_type_is_offered_where_ec2_has_it_and_the_class_has_a_subnet() {
     let catalog =
         Catalog { offered: Some(Arc::new(offered.into())), spot_prices: Some(Arc::default()), ..Catalog::builtin() };
     let g5 = catalog.instance_type(&class(json!({}), json!({"subnets": subnets})), "g5.xlarge").unwrap();
-    let brief = |all: &[Offering]| all.iter().map(|o| (o.zone.clone(), o.capacity_type)).collect::<Vec<_>>();
+    let brief = |all: &[Offering]| all.iter().map(|o| (o.zone.to_string(), o.capacity_type)).collect::<Vec<_>>();
     assert_eq!(brief(&g5.offerings), [("us-east-1d".to_owned(), CapacityType::OnDemand)]);
     assert_eq!(brief(&g5.unpriced), [("us-east-1d".to_owned(), CapacityType::Spot)]);
 }

@@ -201,7 +201,7 @@ impl Cluster<'_> {
         self.types.values().flat_map(move |instance_type| {
             instance_type.offerings.iter().map(move |offering| Purchase {
                 instance_type: instance_type.name.clone(),
-                zone: offering.zone.clone(),
+                zone: offering.zone.to_string(),
                 capacity_type: offering.capacity_type,
                 ..like.clone()
             })

@@ -94,7 +94,7 @@ async fn act(cx: &Context, claim: &NodeClaim, kind: NoticeKind) -> Result<()> {
     let own = |key| claim.label(key).unwrap_or_default();
     match kind {
         NoticeKind::RebalanceRecommended => {
-            cx.events.publish(Event::normal(Subject::claim(&claim), reason, message));
+            cx.events.publish(Event::normal(Subject::claim(claim), reason, message));
             return Ok(());
         }
         NoticeKind::SpotInterrupted => cx.inventory.record_spot_interruption(own(keys::INSTANCE_TYPE), own(keys::ZONE)),

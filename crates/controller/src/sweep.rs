@@ -151,7 +151,7 @@ async fn release(cx: &Context, claim: &NodeClaim, node_is_ready: bool) -> Result
         return lifecycle::give_up(cx, claim, ending).await;
     }
     info!(nodeclaim = claim.name, cause = message, "deleting a NodeClaim that has no instance");
-    cx.events.publish(Event::warning(Subject::claim(&claim), "InstanceEnded", message));
+    cx.events.publish(Event::warning(Subject::claim(claim), "InstanceEnded", message));
     lifecycle::delete(cx, claim, "garbage_collected").await
 }
 

@@ -272,7 +272,7 @@ fn choice(offer: &Offer<'_>) -> Choice {
     let offering = offer.offering();
     Choice {
         instance_type: offer.instance_type().name.clone(),
-        zone: offering.zone.clone(),
+        zone: offering.zone.to_string(),
         capacity_type: offering.capacity_type,
         reservation: offering.reservation.as_ref().map(|reservation| reservation.id.clone()),
         price: offer.price,

@@ -34,11 +34,29 @@ pub fn revision(snapshot: &Snapshot, pool: &NodePool) -> String {
     format!("{pool_generation}/{class_uid}/{class_generation}/{}", deadlines.trim_end_matches(','))
 }
 
+/// What the NodeClaims that are on their way were bought for.
+#[derive(Default)]
+struct Starting {
+    shapes: BTreeSet<String>,
+    /// Their price per hour, by image.
+    stakes: BTreeMap<String, f64>,
+}
+
+impl Starting {
+    fn add(&mut self, purpose: &Purpose) {
+        self.shapes.extend(purpose.shapes.iter().cloned());
+        *self.stakes.entry(purpose.image.clone()).or_default() += purpose.price;
+    }
+
+    fn is_empty(&self) -> bool {
+        self.stakes.is_empty()
+    }
+}
+
 /// A pool's brake at one moment: its stored ledger, brought up to date with its NodeClaims.
 pub struct Brake {
     pub ledger: Ledger,
-    /// The NodeClaims that are on their way, with what they were bought for.
-    starting: Vec<Purpose>,
+    starting: Starting,
     backoff: Duration,
     now: Timestamp,
 }
@@ -55,15 +73,16 @@ impl Brake {
             let served = served_shapes(snapshot, &claims, earliest);
             ledger.shapes.retain(|shape, strikes| served.get(shape).is_none_or(|at| is_before(*at, strikes.last)));
         }
-        let starting = claims.iter().filter(|claim| is_starting(claim)).filter_map(|claim| Purpose::of(claim));
-        Self { ledger, starting: starting.collect(), backoff, now }
+        let mut starting = Starting::default();
+        let purposes = claims.iter().filter(|claim| is_starting(claim)).filter_map(|claim| Purpose::of(claim));
+        purposes.for_each(|purpose| starting.add(&purpose));
+        Self { ledger, starting, backoff, now }
     }
 
     /// What the planner must leave alone. `None` if the pool runs free.
     pub fn throttle(&self) -> Option<Throttle> {
-        let held = |(shape, strikes): &(&String, &Strikes)| {
-            self.is_waiting(strikes) || self.starting.iter().any(|purpose| purpose.shapes.contains(*shape))
-        };
+        let held =
+            |(shape, strikes): &(&String, &Strikes)| self.is_waiting(strikes) || self.starting.shapes.contains(*shape);
         let held_shapes = self.ledger.shapes.iter().filter(held).filter_map(|(shape, _)| shape.parse().ok());
         let probes = |strikes| u32::from(!self.is_waiting(strikes) && self.starting.is_empty());
         Some(Throttle {
@@ -104,18 +123,21 @@ impl Brake {
 
     /// Lets a planned node through, and counts it, unless it would be a second probe or go over the price limit.
     pub fn admit(&mut self, node: &Purpose, price_limit: f64) -> Result<(), Wait> {
-        let is_probed = |shape| self.starting.iter().any(|purpose| purpose.shapes.contains(shape));
-        if node.shapes.iter().any(|shape| self.ledger.shapes.contains_key(shape) && is_probed(shape)) {
+        if node
+            .shapes
+            .iter()
+            .any(|shape| self.ledger.shapes.contains_key(shape) && self.starting.shapes.contains(shape))
+        {
             return Err(Wait::Probe);
         }
         if !self.ledger.is_proven(&node.image) {
-            let unproven = || self.starting.iter().filter(|purpose| !self.ledger.is_proven(&purpose.image));
-            let staked: f64 = unproven().map(|purpose| purpose.price).sum();
-            if unproven().any(|purpose| purpose.image == node.image) && staked + node.price > price_limit {
+            let unproven = self.starting.stakes.iter().filter(|(image, _)| !self.ledger.is_proven(image));
+            let staked: f64 = unproven.map(|(_, price)| price).sum();
+            if self.starting.stakes.contains_key(&node.image) && staked + node.price > price_limit {
                 return Err(Wait::Proof { image: node.image.clone(), price_limit });
             }
         }
-        self.starting.push(node.clone());
+        self.starting.add(node);
         Ok(())
     }
 }

@@ -1,6 +1,6 @@
 //! An EC2 instance, as far as the controller cares.
 
-use std::{collections::BTreeSet, fmt};
+use std::fmt;
 
 use jiff::Timestamp;
 use tenon_api::keys;
@@ -32,7 +32,7 @@ pub struct Instance {
     /// be most of its memory.
     pub missing_tags: Vec<&'static str>,
     /// Empty in the reply to a launch.
-    pub security_groups: BTreeSet<String>,
+    pub security_groups: Vec<String>,
     pub placement_group: Option<String>,
     /// Unknown in the reply to a launch.
     pub partition: Option<u32>,
@@ -55,7 +55,7 @@ impl Instance {
             (keys::INSTANCE_TYPE, Some(self.instance_type.clone())),
             (keys::ZONE, Some(self.zone.clone())),
             (keys::CAPACITY_TYPE, Some(self.capacity_type.to_string())),
-            (labels::ZONE_ID, in_zone().map(|offer| offer.zone_id.clone()).find(|id| !id.is_empty())),
+            (labels::ZONE_ID, in_zone().map(|offer| offer.zone_id.to_string()).find(|id| !id.is_empty())),
             (labels::RESERVATION_ID, self.reservation.clone()),
             (labels::PLACEMENT_GROUP_ID, self.placement_group.clone()),
             (labels::PLACEMENT_GROUP_PARTITION, self.partition.map(|partition| partition.to_string())),

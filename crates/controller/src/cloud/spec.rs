@@ -226,14 +226,14 @@ fn candidates(class: &EC2NodeClass, offers: &[Offer]) -> Vec<Candidate> {
     let mut candidates: Vec<Candidate> = Vec::new();
     for (kind, offering) in offers {
         if let Some(known) = candidates.iter_mut().find(|known| known.facts.name == kind.name) {
-            known.zones.push(offering.zone.clone());
+            known.zones.push(offering.zone.to_string());
         } else if candidates.len() < MOST_TYPES {
             candidates.extend(image_for(images, &kind.labels).map(|image| Candidate {
                 facts: Arc::clone(&kind.facts),
                 image: image.id.clone(),
                 max_pods: kind.capacity.get(Resources::PODS),
                 computed: kind.computed.clone(),
-                zones: vec![offering.zone.clone()],
+                zones: vec![offering.zone.to_string()],
             }));
         }
     }

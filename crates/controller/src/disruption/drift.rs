@@ -7,7 +7,8 @@ use tenon_api::{Conditions, condition::READY, ec2nodeclass::EC2NodeClassStatus, 
 use tenon_catalog::{Catalog, image_for, labels};
 use tenon_model::{CapacityType, Machine, NodeClaim, NodeClass, NodePool, Requirement, canonical_key};
 
-use crate::{cloud::Instance, nodeclass, nodepool, runtime::elapsed};
+use super::listing::Attachments;
+use crate::{nodeclass, nodepool, runtime::elapsed};
 
 /// EC2's listings can lag behind what it launches.
 const TYPE_GRACE: Duration = Duration::from_hours(1);
@@ -43,7 +44,7 @@ impl<'a> Standard<'a> {
         &self,
         claim: &NodeClaim,
         machine: Machine,
-        instance: Option<&Instance>,
+        instance: Option<&Attachments>,
         now: Timestamp,
     ) -> Verdict {
         let status = self.ready_status();
@@ -153,7 +154,7 @@ fn compare(claim: &NodeClaim, stamp: (&str, &str, &str), current: &str, drifted:
     }
 }
 
-fn attachments(status: &EC2NodeClassStatus, instance: &Instance) -> Verdict {
+fn attachments(status: &EC2NodeClassStatus, instance: &Attachments) -> Verdict {
     let groups: BTreeSet<_> = status.security_groups.iter().map(|group| group.id.clone()).collect();
     let deselected = |reason, id: &str| Verdict::Drifted(reason, format!("its class no longer selects {id}"));
     // EC2 lists neither subnet nor groups for an instance that is ending.
@@ -174,29 +175,14 @@ mod tests {
     use serde_json::{Value, json};
 
     use super::*;
-    use crate::{
-        cloud::InstanceState,
-        testing::{at, claim, class, merged, passed, pool},
-    };
+    use crate::testing::{at, claim, class, merged, passed, pool};
 
-    fn instance() -> Instance {
-        Instance {
-            id: "i-1".into(),
-            instance_type: "g5.xlarge".into(),
-            zone: "z".into(),
+    fn instance() -> Attachments {
+        Attachments {
             subnet: "subnet-1".into(),
-            image: "ami-1".into(),
+            security_groups: ["sg-1".to_owned()].into(),
             capacity_type: CapacityType::OnDemand,
             reservation: None,
-            state: InstanceState::Running,
-            state_reason: None,
-            launched_at: at(0),
-            launch_token: None,
-            missing_tags: Vec::new(),
-            security_groups: ["sg-1".to_owned()].into(),
-            placement_group: None,
-            partition: None,
-            has_efa: false,
         }
     }
 

@@ -9,6 +9,7 @@
 mod decide;
 mod drift;
 mod health;
+mod listing;
 mod marks;
 mod moves;
 mod pace;
@@ -34,11 +35,11 @@ pub use self::decide::planner_settings;
 pub(crate) use self::removal::{Removal, remove};
 use self::{
     decide::{Decider, Move},
+    listing::Listing,
     marks::Activity,
     pace::Pace,
     record::{Cause, Progress, Record},
     review::{Fate, Inputs, Review, time_to_stop},
-    upkeep::Instances,
 };
 use crate::{
     Context, Result,
@@ -56,7 +57,7 @@ const REST_AFTER_MOVE: Duration = Duration::from_secs(10);
 const LONGEST_WAIT: Duration = Duration::from_mins(1);
 
 pub(crate) struct Disruption {
-    instances: Instances,
+    instances: Arc<Listing>,
     activity: Activity,
     /// When each NodeClaim was last seen in a move.
     moved: HashMap<String, Timestamp>,
@@ -83,7 +84,7 @@ impl Reconciler for Disruption {
             let inputs = Inputs {
                 snapshot: &snapshot,
                 catalog: &catalog,
-                instances: &self.instances.lock(),
+                instances: &self.instances,
                 pods_on: &|node| cx.cache.pods_on(node),
                 repair: cx.settings.feature_gates.node_repair,
                 now,
@@ -91,7 +92,7 @@ impl Reconciler for Disruption {
             review::review(&inputs, &mut self.activity)
         };
         if !reviews.is_empty() {
-            jobs.start("list", "instances", upkeep::list_instances(Arc::clone(cx), Arc::clone(&self.instances)));
+            jobs.start("list", "instances", Arc::clone(&self.instances).refresh(Arc::clone(cx)));
         }
         reviews.iter().for_each(|review| upkeep::start(cx, jobs, &snapshot, review, &self.instances));
         let is_moving = self.advance(cx, jobs, &snapshot, &reviews, now);
@@ -111,7 +112,7 @@ impl Reconciler for Disruption {
 impl Disruption {
     pub(crate) fn new(cx: &Context) -> Self {
         let pace = Pace::new(cx.cache.subscribe(TOPICS));
-        Self { instances: Instances::default(), activity: Activity::default(), moved: HashMap::new(), pace }
+        Self { instances: Arc::default(), activity: Activity::default(), moved: HashMap::new(), pace }
     }
 
     /// Tells whether any move is in flight.

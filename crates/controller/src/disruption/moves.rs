@@ -136,7 +136,7 @@ async fn dismiss(cx: &Context, claim: &NodeClaim) -> Result<()> {
     {
         return Ok(());
     }
-    cx.events.publish(Event::normal(Subject::claim(&claim), "DisruptionCancelled", "the move that it was for is off"));
+    cx.events.publish(Event::normal(Subject::claim(claim), "DisruptionCancelled", "the move that it was for is off"));
     cx.api.delete::<api::NodeClaim>(&claim.name, &claim.uid).await
 }
 

@@ -54,7 +54,7 @@ pub(crate) async fn remove(cx: &Context, claim: &NodeClaim, removal: Removal) ->
 /// Publishes an Event on a NodeClaim and on its Node.
 pub(super) fn announce(cx: &Context, claim: &NodeClaim, event: impl Fn(Subject) -> Event) {
     let node = claim.node_name().and_then(|name| Some(Subject::node(cx.cache.snapshot().nodes.get(name)?)));
-    for subject in node.into_iter().chain([Subject::claim(&claim)]) {
+    for subject in node.into_iter().chain([Subject::claim(claim)]) {
         cx.events.publish(event(subject));
     }
 }

@@ -12,12 +12,10 @@ use super::{
     Removal,
     drift::Standard,
     health::{Examiner, Fault, is_epidemic},
+    listing::{Attachments, Listing},
     marks::{Activity, Marks},
 };
-use crate::{
-    cloud::{Instance, instance_id},
-    runtime::after,
-};
+use crate::runtime::after;
 
 pub(super) struct Review<'a> {
     pub(super) claim: &'a NodeClaim,
@@ -45,7 +43,7 @@ pub(super) enum Fate {
 pub(super) struct Inputs<'a, 'b> {
     pub(super) snapshot: &'a Snapshot,
     pub(super) catalog: &'a Catalog,
-    pub(super) instances: &'b HashMap<String, Instance>,
+    pub(super) instances: &'b Listing,
     pub(super) pods_on: &'b dyn Fn(&str) -> Vec<Arc<Pod>>,
     pub(super) repair: bool,
     pub(super) now: Timestamp,
@@ -67,11 +65,11 @@ pub(super) fn review<'a>(inputs: &Inputs<'a, '_>, activity: &mut Activity) -> Ve
     activity.retain(|node| snapshot.nodes.contains_key(node));
     let one = |(claim, machine, fault): (&'a NodeClaim, Machine<'a>, Option<Fault>)| {
         let pool = claim.pool_name().and_then(|name| snapshot.node_pools.get(name)).map(|pool| &**pool);
-        let instance = claim.provider_id().and_then(instance_id).and_then(|id| inputs.instances.get(id));
+        let instance = inputs.instances.of(claim);
         let pods = machine.node.map(|node| (inputs.pods_on)(&node.name)).unwrap_or_default();
         let mut marks = Marks::on(claim);
         if let Some(standard) = claim.pool_name().and_then(|name| standards.get(name)) {
-            marks.set_drift(standard.judge(claim, machine, instance, now));
+            marks.set_drift(standard.judge(claim, machine, instance.as_deref(), now));
         }
         marks.set_health(fault.as_ref(), now);
         let last_pod_event = machine.node.and_then(|node| activity.observe(&node.name, &pods, now));
@@ -81,7 +79,7 @@ pub(super) fn review<'a>(inputs: &Inputs<'a, '_>, activity: &mut Activity) -> Ve
         let fate = (subject.block_end())
             .or_else(|| subject.repair(fault?, marks.unhealthy_since?, *sick.get(&claim.pool_name())?, &mut clock))
             .or_else(|| subject.expiry(&mut clock));
-        let has_lapsed = instance.is_some_and(|instance| has_lapsed(claim, instance));
+        let has_lapsed = instance.is_some_and(|instance| has_lapsed(claim, &instance));
         Review { claim, machine, marks, fate: fate.unwrap_or(Fate::Stay), has_lapsed, next: clock.next }
     };
     machines.into_iter().filter(|(_, machine, _)| !machine.is_deleting()).map(one).collect()
@@ -106,7 +104,7 @@ pub(super) fn time_to_stop(pods: &[Arc<Pod>]) -> Duration {
     Duration::from_secs(pods.iter().filter_map(|pod| pod.grace_period_seconds.try_into().ok()).max().unwrap_or(0))
 }
 
-fn has_lapsed(claim: &NodeClaim, instance: &Instance) -> bool {
+fn has_lapsed(claim: &NodeClaim, instance: &Attachments) -> bool {
     claim.label(keys::CAPACITY_TYPE) == Some(CapacityType::Reserved.as_str())
         && claim.label(labels::RESERVATION_TYPE) != Some("capacity-block")
         && instance.capacity_type == CapacityType::OnDemand
@@ -236,7 +234,7 @@ mod tests {
             .enumerate()
             .for_each(|(index, (_, patch))| snapshot.insert(name(index), node(&name(index), patch.clone())));
         let pods_on = |_: &str| pods.iter().cloned().map(Arc::new).collect();
-        let (catalog, instances) = (Catalog::of([], [].into()), HashMap::new());
+        let (catalog, instances) = (Catalog::of([], [].into()), Listing::default());
         let inputs = Inputs {
             snapshot: &snapshot,
             catalog: &catalog,

@@ -1,11 +1,10 @@
 //! Acts on the review of one node, in all but moves.
 
-use std::{collections::HashMap, sync::Arc, time::Duration};
+use std::{sync::Arc, time::Duration};
 
 use jiff::Timestamp;
 use k8s_openapi::api::core::v1 as core;
 use kube::ResourceExt;
-use parking_lot::Mutex;
 use tenon_api::{self as api, keys};
 use tenon_catalog::labels;
 use tenon_model::{CapacityType, Labels, NodeClaim, Snapshot};
@@ -13,6 +12,7 @@ use tenon_model::{CapacityType, Labels, NodeClaim, Snapshot};
 use super::{
     Removal,
     drift::BY_INSTANCE,
+    listing::Listing,
     marks::Marks,
     removal::{announce, set_cordon},
     remove,
@@ -20,7 +20,6 @@ use super::{
 };
 use crate::{
     Context, Result,
-    cloud::{Instance, instance_id},
     runtime::{events::Event, jobs::Jobs},
 };
 
@@ -28,16 +27,7 @@ use crate::{
 const POD_EVENT_REST: Duration = Duration::from_secs(10);
 const REMIND_EVERY: Duration = Duration::from_mins(15);
 
-/// EC2's last word on each instance, by id.
-pub(super) type Instances = Arc<Mutex<HashMap<String, Instance>>>;
-
-pub(super) async fn list_instances(cx: Arc<Context>, known: Instances) -> Result<Duration> {
-    let listed = cx.cloud.instances().await?;
-    *known.lock() = listed.into_iter().map(|instance| (instance.id.clone(), instance)).collect();
-    Ok(cx.settings.sweep_interval)
-}
-
-pub(super) fn start(cx: &Arc<Context>, jobs: &mut Jobs, snapshot: &Snapshot, review: &Review, known: &Instances) {
+pub(super) fn start(cx: &Arc<Context>, jobs: &mut Jobs, snapshot: &Snapshot, review: &Review, known: &Arc<Listing>) {
     let Some(claim) = snapshot.node_claims.get(&review.claim.name) else { return };
     let (name, stored) = (&claim.name, Marks::on(claim));
     match &review.fate {
@@ -79,12 +69,12 @@ async fn mark(
     cx: Arc<Context>,
     claim: Arc<NodeClaim>,
     marks: Marks,
-    known: Instances,
+    known: Arc<Listing>,
     rest: Duration,
 ) -> Result<Duration> {
     let new_drift = marks.drift.as_ref().filter(|_| marks.drift != Marks::on(&claim).drift);
     if new_drift.is_some_and(|(reason, _)| BY_INSTANCE.contains(&reason.as_str()))
-        && !confirm(&cx, &claim, &known).await?
+        && !known.confirm(&cx, &claim).await?
     {
         return Ok(Duration::ZERO);
     }
@@ -96,20 +86,10 @@ async fn mark(
     Ok(rest)
 }
 
-/// Reads the instance again, and tells whether the last listing was right about it.
-async fn confirm(cx: &Context, claim: &NodeClaim, known: &Instances) -> Result<bool> {
-    let id = claim.provider_id().and_then(instance_id).unwrap_or_default();
-    let fresh = cx.cloud.instance(id).await?;
-    let mut known = known.lock();
-    let listed = known.remove(id);
-    known.extend(fresh.clone().map(|instance| (id.to_owned(), instance)));
-    Ok(fresh.is_some() && fresh == listed)
-}
-
 /// The Node comes first, since it is the NodeClaim's labels that say that there is work to do.
-async fn relabel(cx: Arc<Context>, claim: Arc<NodeClaim>, known: Instances) -> Result<Duration> {
+async fn relabel(cx: Arc<Context>, claim: Arc<NodeClaim>, known: Arc<Listing>) -> Result<Duration> {
     const RETRY: Duration = Duration::from_secs(5);
-    if !confirm(&cx, &claim, &known).await? {
+    if !known.confirm(&cx, &claim).await? {
         return Ok(RETRY);
     }
     let on_demand = |labels: &mut Labels| {

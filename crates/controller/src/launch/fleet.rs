@@ -202,7 +202,7 @@ async fn report(cx: &Context, claims: &[Arc<NodeClaim>], error: CloudError) -> R
     let (condition, now) = (Condition::unknown(LAUNCHED, error.reason, &message), Timestamp::now());
     let show = |claim: &mut api::NodeClaim| set_condition(claim, condition.clone(), now);
     for claim in claims {
-        cx.events.publish(Event::warning(Subject::claim(&claim), error.reason, &message));
+        cx.events.publish(Event::warning(Subject::claim(claim), error.reason, &message));
     }
     all(claims.iter().map(|claim| cx.api.edit_claim(claim, show))).await?;
     Err(error.into())

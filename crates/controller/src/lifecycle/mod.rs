@@ -162,7 +162,7 @@ pub async fn delete(cx: &Context, claim: &NodeClaim, reason: &str) -> Result<()>
 /// Sets a condition, and with `warn` publishes its words as an Event too.
 pub(crate) async fn report(cx: &Context, claim: &NodeClaim, condition: Condition, warn: bool) -> Result<()> {
     if warn {
-        cx.events.publish(Event::warning(Subject::claim(&claim), &condition.reason, &condition.message));
+        cx.events.publish(Event::warning(Subject::claim(claim), &condition.reason, &condition.message));
     }
     let now = Timestamp::now();
     cx.api.edit_claim(claim, |claim| set_condition(claim, condition.clone(), now)).await.map(drop)

@@ -129,7 +129,7 @@ fn subject(snapshot: &Snapshot, object: &ObjectRef) -> Subject {
             .map(|it| Subject::pod(it)),
         "Node" => snapshot.nodes.get(name).map(|node| Subject::node(node)),
         "NodePool" => snapshot.node_pools.get(name).map(|pool| Subject::of(&pool.object)),
-        "NodeClaim" => snapshot.node_claims.get(name).map(|claim| Subject::claim(&claim)),
+        "NodeClaim" => snapshot.node_claims.get(name).map(|claim| Subject::claim(claim)),
         "EC2NodeClass" => snapshot.node_classes.get(name).map(|class| Subject::of(&class.object)),
         _ => None,
     };

@@ -121,7 +121,7 @@ impl Termination<'_> {
         let Some(period) = &claim.spec().termination_grace_period else { return Ok(None) };
         let deadline = after(self.began, period.get());
         let message = format!("all pods will be deleted by {deadline}");
-        self.cx.events.publish(Event::warning(Subject::claim(&claim), "TerminationGracePeriodExpiring", message));
+        self.cx.events.publish(Event::warning(Subject::claim(claim), "TerminationGracePeriodExpiring", message));
         self.edit(|claim| {
             drop(claim.annotations_mut().insert(keys::TERMINATION_TIMESTAMP.into(), deadline.to_string()))
         })
