@@ -73,7 +73,7 @@ impl fmt::Debug for RequestMetrics {
 
 impl Intercept for RequestMetrics {
     fn name(&self) -> &'static str {
-        "RequestMetrics"
+        "request metrics"
     }
 
     fn read_before_execution(

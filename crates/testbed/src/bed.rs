@@ -84,7 +84,10 @@ impl Setup {
     pub async fn start(self) -> TestBed {
         let mut plane = ControlPlane::api_only(self.control_plane).await;
         let (chart, values) = (self.chart.to_string_lossy(), self.values.join(","));
-        plane.helm(&["install", "tenon", &chart, "-n", NAMESPACE, "--set", &values]).success();
+        // Building its OpenAPI documents would be much of the API server's work. The chart's own tests validate it.
+        plane
+            .helm(&["install", "tenon", &chart, "-n", NAMESPACE, "--set", &values, "--disable-openapi-validation"])
+            .success();
         // Only now, or the garbage collector would learn of the chart's kinds half a minute late.
         plane.start_components();
         plane.apply(CLUSTER_DNS).await;

@@ -167,7 +167,7 @@ impl ControlPlane {
 
     fn admin_command(&self, name: &str) -> Command {
         let mut command = Command::new(tool(name));
-        command.env_clear().env("HOME", self.folder()).env("KUBECONFIG", self.kubeconfig());
+        command.env_clear().env("HOME", self.folder()).env("KUBECONFIG", self.kubeconfig()).env("GOGC", "off");
         command
     }
 
