@@ -2,6 +2,7 @@
 
 mod connect;
 mod logging;
+mod memory;
 
 use std::{sync::Arc, time::Duration};
 
@@ -11,8 +12,6 @@ use tokio::signal::unix::{SignalKind, signal};
 use tracing::{error, info};
 
 pub(crate) use self::connect::AwsArgs;
-
-const PURGE_DELAY_MILLIS: std::ffi::c_long = 10;
 
 #[derive(clap::Args)]
 pub(crate) struct Args {
@@ -27,8 +26,7 @@ pub(crate) struct Args {
 
 pub(crate) fn execute(args: Args) -> anyhow::Result<()> {
     logging::start(args.log_level);
-    // A plan's memory would otherwise be held for seconds after it ends, on top of what the next loop needs.
-    mimalloc::option_set(mimalloc::sys::mi_option_purge_delay, PURGE_DELAY_MILLIS);
+    memory::give_back_soon();
     // The work is mostly waiting, and plans have threads of their own. More workers would only cost memory.
     let runtime = tokio::runtime::Builder::new_multi_thread().worker_threads(2).enable_all().build()?;
     let outcome = runtime.block_on(run(args));
