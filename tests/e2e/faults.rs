@@ -44,6 +44,13 @@ struct Run {
     blows: BTreeMap<Blow, usize>,
 }
 
+/// It fills a node by its CPU too, since kube-scheduler 1.34.3 can give one GPU to two claims (kubernetes#136269).
+fn job(number: usize) -> Value {
+    let mut pod = claim_pod(&format!("job-{number}"), "one-gpu");
+    pod["spec"]["containers"][0]["resources"]["requests"]["cpu"] = json!("3");
+    pod
+}
+
 fn setting(name: &str, default: usize) -> usize {
     std::env::var(name).map_or(default, |text| text.parse().unwrap_or_else(|_| panic!("{name} is not a number")))
 }
@@ -112,7 +119,7 @@ impl Run {
         // The last zone is never sold out, so that there is always somewhere to go.
         let zone = *ZONES[..2].choose(&mut self.random).unwrap();
         let names = self.pods_made..self.pods_made + batch;
-        let pods: Vec<_> = names.map(|number| claim_pod(&format!("job-{number}"), "one-gpu")).collect();
+        let pods: Vec<_> = names.map(job).collect();
         self.pods_made += batch;
 
         let (aws, leader) = (&self.bed.aws, self.leader().await);
