@@ -31,7 +31,7 @@ pub(crate) fn refusal(scene: &Scene<'_>, solver: &Solver<'_, '_>, group: usize) 
     }
     let market = &scene.sites.market;
     let working = market.pools.iter().map(|pool| {
-        let offers = scene.frames.by_pool[pool.index].clone();
+        let offers = scene.empty_nodes.by_pool[pool.index].clone();
         let sieve = Sieve { scene, solver, id: group, group: &scene.groups[group], offers, distance: 0, first: None };
         let (distance, blocker) = sieve.run(pool.index);
         (distance, pool.spec.name.as_str(), blocker)
@@ -170,13 +170,13 @@ impl<'s, 'a> Sieve<'s, 'a> {
 
     /// Extended resources first: a pool without the hardware has nothing to say about CPU or memory.
     fn sift_sizes(&mut self) {
-        let (scene, frames) = (self.scene, &self.scene.frames);
+        let (scene, empty_nodes) = (self.scene, &self.scene.empty_nodes);
         let before = self.offers.clone();
         let wanted =
             scene.dimensions.names().iter().zip(&self.group.size).enumerate().filter(|(_, (_, size))| **size > 0);
         for (dimension, (resource, &wanted)) in wanted.sorted_by_key(|(_, (name, _))| !name.contains('/')) {
             let mut passing = self.offers.clone();
-            frames.keep_with(&mut passing, dimension, wanted);
+            empty_nodes.keep_with(&mut passing, dimension, wanted);
             if !passing.is_clear() {
                 self.offers = passing;
                 continue;
@@ -185,7 +185,7 @@ impl<'s, 'a> Sieve<'s, 'a> {
                 self.fail(distance::ONE_EDIT, Blocker::DriverAbsent(cause));
                 continue;
             }
-            let room = |offer: usize| frames.of(offer).room[dimension];
+            let room = |offer: usize| empty_nodes.of(offer).room[dimension];
             let largest = self.offers.ones().min_by_key(|&offer| std::cmp::Reverse(room(offer))).unwrap_or(0);
             let blocker = Blocker::TooLarge {
                 resource: resource.clone(),
@@ -199,14 +199,16 @@ impl<'s, 'a> Sieve<'s, 'a> {
     }
 
     fn sift_devices(&mut self) {
-        let (scene, loadout) = (self.scene, self.group.loadout());
+        let (scene, need_counts) = (self.scene, self.group.need_counts());
         let mut passing = self.offers.clone();
-        scene.frames.keep_holding(&mut passing, &loadout, &scene.kits);
-        let kits = loadout.keys().copied().collect_vec();
+        scene.empty_nodes.keep_holding(&mut passing, &need_counts, &scene.device_needs);
+        let device_needs = need_counts.keys().copied().collect_vec();
         let mut refusals = Vec::new();
         if self.scene.launchable(self.id).roams {
-            for (outfit, offers) in &scene.frames.outfits {
-                if let Err(refusal) = scene.kits.take_shared(*outfit, &kits, &mut self.solver.state.shared.clone()) {
+            for (device_set, offers) in &scene.empty_nodes.device_sets {
+                if let Err(refusal) =
+                    scene.device_needs.take_shared(*device_set, &device_needs, &mut self.solver.state.shared.clone())
+                {
                     refusals.extend(passing.intersection(offers).next().map(|offer| (refusal, offer)));
                     passing.difference_with(offers);
                 }
@@ -217,15 +219,16 @@ impl<'s, 'a> Sieve<'s, 'a> {
             return;
         }
 
-        let claims = kits.iter().flat_map(|&kit| scene.kits.claims(kit)).collect_vec();
+        let claims = device_needs.iter().flat_map(|&device_need| scene.device_needs.claims(device_need)).collect_vec();
         let absence = self.absence(|offer| {
             let setup = &offer.build.setup;
             let of_resource = || self.group.requests.iter().find_map(|(name, _)| setup.why_absent(name));
-            setup.why_no_devices(&scene.kits.allocator, &claims).or_else(of_resource)
+            setup.why_no_devices(&scene.device_needs.allocator, &claims).or_else(of_resource)
         });
-        for (outfit, offers) in &scene.frames.outfits {
+        for (device_set, offers) in &scene.empty_nodes.device_sets {
             let offer = self.offers.intersection(offers).next();
-            refusals.extend(offer.and_then(|offer| Some((scene.kits.refusal(*outfit, &loadout)?, offer))));
+            refusals
+                .extend(offer.and_then(|offer| Some((scene.device_needs.refusal(*device_set, &need_counts)?, offer))));
         }
         let nearest =
             refusals.into_iter().min_by_key(|(refusal, offer)| (std::cmp::Reverse(refusal.nearness()), *offer));
@@ -327,7 +330,7 @@ impl<'s, 'a> Sieve<'s, 'a> {
         if let Some(cause) = scene.holds_back(&scene.sites.market.pools[pool].spec.name, self.group) {
             self.fail(distance::FOR_NOW, Blocker::Throttled(cause.to_owned()));
         }
-        self.keep(&scene.frames.available, distance::FOR_NOW, |sieve| {
+        self.keep(&scene.empty_nodes.available, distance::FOR_NOW, |sieve| {
             let (name, offering) = (&sieve.best().instance_type().name, sieve.best().offering());
             let cause = offering.shortage.as_ref().map(|shortage| format!(": {shortage}")).unwrap_or_default();
             Blocker::Unavailable(format!("nothing that fits is available, such as {name} in {}{cause}", offering.zone))

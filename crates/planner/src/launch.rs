@@ -106,11 +106,15 @@ impl<'s, 'a> Draft<'s, 'a> {
 
     fn devices(&self) -> Vec<DeviceUse> {
         let mut used = BTreeMap::<String, BTreeSet<String>>::new();
-        self.scene.kits.walk(self.scene.frames.of(self.bin.chosen).outfit, &self.bin.loadout, |allocation| {
-            for pick in &allocation.devices {
-                used.entry(pick.driver.to_string()).or_default().insert(pick.device.name.clone());
-            }
-        });
+        self.scene.device_needs.walk(
+            self.scene.empty_nodes.of(self.bin.chosen).device_set,
+            &self.bin.need_counts,
+            |allocation| {
+                for pick in &allocation.devices {
+                    used.entry(pick.driver.to_string()).or_default().insert(pick.device.name.clone());
+                }
+            },
+        );
         (self.chosen().build.setup.slices.iter())
             .map(|slice| DeviceUse {
                 driver: slice.driver.clone(),
@@ -121,7 +125,7 @@ impl<'s, 'a> Draft<'s, 'a> {
     }
 
     fn requests(&self, pods: &[PodRef], drivers: &BTreeSet<&str>) -> Resources {
-        let mut sum = Resources::clone(&self.scene.frames.of(self.bin.chosen).overhead);
+        let mut sum = Resources::clone(&self.scene.empty_nodes.of(self.bin.chosen).overhead);
         pods.iter().for_each(|pod| sum.add(&self.scene.groups[pod.group].shape.requests));
         let mut requests: Resources =
             sum.iter().filter(|(name, _)| self.chosen().build.allocatable.get(name) > 0).collect();
@@ -154,7 +158,7 @@ impl<'s, 'a> Draft<'s, 'a> {
         let mut types = BTreeSet::from([identity(chosen).0]);
         let mut fallbacks = Vec::new();
         let mut needed_kinds = BTreeSet::from([identity(chosen).2]);
-        let in_pool = &scene.frames.by_pool[chosen.build.pool.index];
+        let in_pool = &scene.empty_nodes.by_pool[chosen.build.pool.index];
         let same_pool = || self.bin.offers.intersection(in_pool).map(|offer| &scene.offers()[offer]);
         for offer in same_pool() {
             if offer.price > cap && missing.are_met() {

@@ -14,7 +14,6 @@
 //!
 //! [`disruption`] runs the same stages on the pods of nodes that might go, and [`gang`] on pods that do not exist yet.
 
-mod crowd;
 mod diagnose;
 pub mod disruption;
 pub mod gang;
@@ -28,6 +27,7 @@ mod provision;
 mod refusal;
 mod scene;
 mod solve;
+mod tallies;
 mod wanted;
 mod warnings;
 

@@ -93,9 +93,9 @@ fn is_closed(machine: Machine<'_>) -> bool {
 impl Scene<'_> {
     /// Whether kube-scheduler would let a pod of the group onto an empty node of the offer.
     fn could_run_on(&self, group: usize, offer: usize) -> bool {
-        let (group, frame) = (&self.groups[group], self.frames.of(offer));
+        let (group, empty_node) = (&self.groups[group], self.empty_nodes.of(offer));
         group.sites.contains(offer)
-            && group.size.iter().zip(&frame.room).all(|(size, room)| size <= room)
-            && self.kits.holds(frame.outfit, &group.loadout())
+            && group.size.iter().zip(&empty_node.room).all(|(size, room)| size <= room)
+            && self.device_needs.holds(empty_node.device_set, &group.need_counts())
     }
 }

@@ -95,13 +95,13 @@ pub(crate) fn of_plan(scene: &Scene<'_>, solver: &Solver<'_, '_>, catalog: &Cata
             );
             warnings.push(about_pool(pool, "SpotPricedAsOnDemand", message));
         }
-        let pods = bin.nodes.iter().take(1).flatten().filter(|_| scene.frames.doubtful.contains(bin.chosen));
+        let pods = bin.nodes.iter().take(1).flatten().filter(|_| scene.empty_nodes.doubtful.contains(bin.chosen));
         let mut doubts =
-            pods.filter_map(|pod| scene.doubt(bin.chosen, &scene.groups[pod.group].requests, &bin.loadout));
+            pods.filter_map(|pod| scene.doubt(bin.chosen, &scene.groups[pod.group].requests, &bin.need_counts));
         warnings.extend(doubts.next().map(|doubt| {
             about_pool(pool, "ProbeNode", format!("{doubt}; one {instance_type} is launched to find out"))
         }));
-        scene.kits.walk(scene.frames.of(bin.chosen).outfit, &bin.loadout, |allocation| {
+        scene.device_needs.walk(scene.empty_nodes.of(bin.chosen).device_set, &bin.need_counts, |allocation| {
             warnings.extend(allocation.unknown.iter().map(|attribute| {
                 let message = format!("a selector depends on {attribute}, which is unknown before launch; one {instance_type} is launched to learn it");
                 about_pool(pool, "ProbeNode", message)

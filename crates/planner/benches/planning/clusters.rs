@@ -68,12 +68,12 @@ pub(crate) fn mixed_rules(pods: usize) -> Snapshot {
             let term = format!("{{topologyKey: {key}, labelSelector: {{matchLabels: {{{label}}}}}}}");
             format!("affinity: {{{kind}: {{requiredDuringSchedulingIgnoredDuringExecution: [{term}]}}}}")
         };
-        let (group, party) = (format!("group: g{own}"), format!("party: p{own}"));
+        let (group, peers) = (format!("group: g{own}"), format!("peers: p{own}"));
         let (label, spec) = match index % 5 {
             0 => (&*group, String::new()),
             1 => (&*group, spread("topology.kubernetes.io/zone")),
             2 => (&*group, spread("kubernetes.io/hostname")),
-            3 => (&*party, affinity("podAffinity", "topology.kubernetes.io/zone", &party)),
+            3 => (&*peers, affinity("podAffinity", "topology.kubernetes.io/zone", &peers)),
             _ => ("app: lone", affinity("podAntiAffinity", "kubernetes.io/hostname", "app: lone")),
         };
         let millicores = [100, 250, 500, 1000, 1500].choose(&mut random).copied().unwrap_or_default();

@@ -73,7 +73,7 @@ impl<'t, 'a> Trial<'t, 'a> {
         let is_from_spot = self.targets.iter().all(|target| target.is_spot());
         let mut buyable = scene.sites.all_offers.clone();
         if is_from_spot && !self.settings.spot_to_spot {
-            buyable.difference_with(&scene.frames.spot);
+            buyable.difference_with(&scene.empty_nodes.spot);
         }
         let solver = self.solve(Some(ceiling), &buyable);
         let price_of = |bin: &solve::Bin| scene.offers()[bin.chosen].price.times(bin.nodes.len() as f64);

@@ -1,7 +1,7 @@
 //! The true optimum of a few items, by dynamic programming over every sub-multiset.
 
 use super::{Filling, Packing, Part};
-use crate::crowd::Crowd;
+use crate::tallies::Tallies;
 
 /// The most pairs of a multiset and a part of it that are worth visiting: once, and in each rounding.
 pub(super) const WHOLE_PROBLEM: u64 = 100_000;
@@ -54,11 +54,11 @@ pub(super) fn in_one_bin(part: Part<'_>, start: &Packing) -> Option<Packing> {
 }
 
 fn can_share(part: Part<'_>, filling: &Filling) -> bool {
-    let mut crowd = Crowd::default();
+    let mut tallies = Tallies::default();
     filling.iter().all(|&(item, count)| {
         let marks = &part.problem.items[item].marks;
-        let fits = crowd.room_for(marks) >= count;
-        crowd.add(marks, count);
+        let fits = tallies.room_for(marks) >= count;
+        tallies.add(marks, count);
         fits
     })
 }

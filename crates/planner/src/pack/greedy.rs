@@ -5,7 +5,7 @@
 //! that holds the most value for its cost is bought, as many times as it repeats.
 
 use super::{BinType, Filling, Load, Packing, Part, consume, rates::Rates};
-use crate::crowd::Crowd;
+use crate::tallies::Tallies;
 
 /// How many of the items left are looked at for each choice.
 const SAMPLE: usize = 48;
@@ -126,7 +126,7 @@ impl<'a> Greedy<'a> {
     fn best_load(&mut self, seed: usize, limits: &[i64]) -> Option<(usize, Filling)> {
         let part = self.part;
         let usable = |bin: usize| {
-            part.copies(bin, seed, &part.bin(bin).room, &Crowd::default()) > 0 && part.affordable(bin, limits) > 0
+            part.copies(bin, seed, &part.bin(bin).room, &Tallies::default()) > 0 && part.affordable(bin, limits) > 0
         };
         let cheapest = part.bins.iter().copied().find(|&bin| usable(bin))?;
         let mut best = self.trial(cheapest, seed);
@@ -165,15 +165,15 @@ impl<'a> Greedy<'a> {
         let gauge = |&room: &i64| Gauge { room, per_room: 0.0, per_bin: 1.0 / room.max(1) as f64 };
         let mut gauges: Vec<_> = part.bin(bin).room.iter().map(gauge).collect();
         let mut room = part.bin(bin).room.clone();
-        let mut crowd = Crowd::default();
+        let mut tallies = Tallies::default();
         let mut filling = Filling::new();
         let mut next = Some((seed, 1));
         while let Some((item, count)) = next {
             consume(&mut room, part.size(bin, item), count.into());
-            crowd.add(&part.problem.items[item].marks, count);
+            tallies.add(&part.problem.items[item].marks, count);
             self.left[item] -= count;
             filling.push((item, count));
-            next = self.best_addition(bin, &room, &mut gauges, &crowd, filling.len());
+            next = self.best_addition(bin, &room, &mut gauges, &tallies, filling.len());
         }
         filling.iter().for_each(|&(item, count)| self.left[item] += count);
         let steps = filling.len() * SAMPLE.min(self.queue.len());
@@ -193,7 +193,7 @@ impl<'a> Greedy<'a> {
         bin: usize,
         room: &[i64],
         gauges: &mut [Gauge],
-        crowd: &Crowd,
+        tallies: &Tallies,
         round: usize,
     ) -> Option<(usize, u32)> {
         let part = self.part;
@@ -213,13 +213,13 @@ impl<'a> Greedy<'a> {
             let score = self.worth[item] / tightest * (1.0 + bulk);
             if best.is_none_or(|(most, _)| score > most)
                 && accepts.contains(item)
-                && crowd.room_for(&part.problem.items[item].marks) > 0
+                && tallies.room_for(&part.problem.items[item].marks) > 0
             {
                 best = Some((score, item));
             }
         }
         // A few at a time, so that items that pull on different dimensions take turns.
-        best.map(|(_, item)| (item, part.copies(bin, item, room, crowd).div_ceil(4).min(self.left[item])))
+        best.map(|(_, item)| (item, part.copies(bin, item, room, tallies).div_ceil(4).min(self.left[item])))
     }
 }
 
@@ -245,7 +245,7 @@ fn shares(size: &[i64], gauges: &[Gauge]) -> Option<(f64, f64)> {
 
 /// An item's worth and its premium.
 fn appraise(part: Part<'_>, item: usize, rates: &Rates) -> (f64, f64) {
-    let least_share = 1.0 / f64::from(Crowd::default().room_for(&part.problem.items[item].marks).max(1));
+    let least_share = 1.0 / f64::from(Tallies::default().room_for(&part.problem.items[item].marks).max(1));
     let (plain, poured) = (part.plain_size(item).len(), rates.price(part.plain_size(item)));
     let (mut worth, mut fair) = (f64::INFINITY, f64::INFINITY);
     for &id in part.bins.iter().filter(|&&bin| part.bin(bin).accepts.contains(item)) {

@@ -1,7 +1,7 @@
 //! The most valuable filling of one bin: a bounded knapsack in several dimensions, by branch and bound.
 
 use super::{Filling, Part, consume, copies};
-use crate::crowd::Crowd;
+use crate::tallies::Tallies;
 
 /// Rounds of reweighting that find which dimensions are scarce.
 const REWEIGHTINGS: usize = 6;
@@ -39,7 +39,7 @@ pub(super) fn best_filling(
     let room = part.bin(bin).room.clone();
     let mut candidates: Vec<_> = (offered.iter())
         .map(|&(item, count, value)| {
-            let most = count.min(part.copies(bin, item, &room, &Crowd::default()));
+            let most = count.min(part.copies(bin, item, &room, &Tallies::default()));
             Candidate { item, value, most, size: part.size(bin, item), weight: 0.0 }
         })
         .filter(|candidate| candidate.most > 0)
@@ -60,7 +60,7 @@ pub(super) fn best_filling(
     let (chosen, best) = Default::default();
     let mut search =
         Search { part, candidates, best_rates, room, chosen, best, best_value: threshold, visits_left: visits };
-    search.branch(0, 0.0, 1.0, &Crowd::default());
+    search.branch(0, 0.0, 1.0, &Tallies::default());
     part.budget.spend((visits - search.visits_left) * 2 * dimensions);
     Some(part.confirmed(bin, search.best)).filter(|filling| !filling.is_empty())
 }
@@ -106,7 +106,7 @@ fn blend(part: Part<'_>, candidates: &mut [Candidate<'_>], room: &[i64], thresho
 }
 
 impl Search<'_> {
-    fn branch(&mut self, from: usize, value: f64, weight_left: f64, crowd: &Crowd) {
+    fn branch(&mut self, from: usize, value: f64, weight_left: f64, tallies: &Tallies) {
         if value > self.best_value {
             self.best_value = value;
             self.best.clone_from(&self.chosen);
@@ -118,13 +118,13 @@ impl Search<'_> {
             self.visits_left -= 1;
             let Candidate { item, value: each, most, size, weight } = self.candidates[at];
             let marks = &self.part.problem.items[item].marks;
-            for count in (1..=most.min(copies(size, &self.room)).min(crowd.room_for(marks))).rev() {
+            for count in (1..=most.min(copies(size, &self.room)).min(tallies.room_for(marks))).rev() {
                 if self.visits_left == 0 {
                     return;
                 }
                 self.visits_left -= 1;
                 let joined = (!marks.is_empty()).then(|| {
-                    let mut joined = crowd.clone();
+                    let mut joined = tallies.clone();
                     joined.add(marks, count);
                     joined
                 });
@@ -135,7 +135,7 @@ impl Search<'_> {
                     at + 1,
                     value + each * taken,
                     weight_left - weight * taken,
-                    joined.as_ref().unwrap_or(crowd),
+                    joined.as_ref().unwrap_or(tallies),
                 );
                 self.chosen.pop();
                 consume(&mut self.room, size, -i64::from(count));

@@ -22,7 +22,7 @@ use std::cell::Cell;
 
 use fixedbitset::FixedBitSet;
 
-use crate::crowd::{Crowd, Marks};
+use crate::tallies::{Marks, Tallies};
 
 /// Above this many kinds of item in one part, the linear program costs more than it saves.
 const MOST_ROWS: usize = 160;
@@ -154,12 +154,12 @@ impl Part<'_> {
     }
 
     /// How many of an item fit in what is left of a bin.
-    fn copies(&self, bin: usize, item: usize, room: &[i64], crowd: &Crowd) -> u32 {
+    fn copies(&self, bin: usize, item: usize, room: &[i64], tallies: &Tallies) -> u32 {
         let size = self.size(bin, item);
         if !self.bin(bin).accepts.contains(item) || size.iter().zip(room).any(|(size, room)| size > room) {
             return 0;
         }
-        copies(size, room).min(crowd.room_for(&self.problem.items[item].marks))
+        copies(size, room).min(tallies.room_for(&self.problem.items[item].marks))
     }
 
     /// Whether one bin holds this filling, its marks aside.

@@ -2,16 +2,16 @@
 //!
 //! Each family of hardware becomes a `supply`, which the sources refine in turn: the catalog's tables, the cluster's
 //! DaemonSets (`providers`) and the class's user data, then `DeviceProfile`s. Last comes what real nodes showed
-//! (`observe`, `lesson`, `kin`). Only nodes launched under today's profiles count, so a profile yields only where it has been
+//! (`observe`, `lesson`, `other_types`). Only nodes launched under today's profiles count, so a profile yields only where it has been
 //! proved wrong. `missing` compares a real node with what it was bought for.
 
 mod checkup;
 mod family;
 mod hardware;
-mod kin;
 mod lesson;
 mod missing;
 mod observe;
+mod other_types;
 mod providers;
 mod setup;
 mod supply;
@@ -100,7 +100,7 @@ impl<'a> Predictor<'a> {
         let mut supplies = self.untaught(launch);
         let (stored, witnesses) = (self.stored_lesson(launch), self.witnesses_of(launch, |_| false));
         let lesson = if witnesses.is_empty() {
-            self.learn_from_kin(launch, &mut supplies);
+            self.learn_from_other_types(launch, &mut supplies);
             stored
         } else {
             Some(self.study(launch, &supplies, stored, &witnesses).lesson)

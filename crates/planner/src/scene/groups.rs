@@ -6,7 +6,7 @@ use rustc_hash::{FxHashMap, FxHashSet};
 use tenon_model::{Effect, Pod, PodShape, Resources, ShapeDigest, Snapshot, Spread};
 
 use super::{
-    Dimensions, KitId, Kits, Launchable, Residence, Rule, SiteSet, Sites,
+    DeviceNeedId, DeviceNeeds, Dimensions, Launchable, Residence, Rule, SiteSet, Sites,
     needs::{Needs, Resolver},
     selections::{SelectionId, Selections, Term},
 };
@@ -28,9 +28,9 @@ pub(crate) struct Group<'a> {
     /// With the volumes to attach.
     pub requests: Resources,
     pub size: Vec<i64>,
-    pub kit: Option<KitId>,
+    pub device_need: Option<DeviceNeedId>,
     /// One for each of `needs.shared_claims`. Only the first pod on a node takes it.
-    pub shared_kits: Vec<KitId>,
+    pub shared_device_needs: Vec<DeviceNeedId>,
     /// Where its selectors, tolerations, volumes and host ports let it run, room aside.
     pub sites: Rc<SiteSet>,
     /// Most important first. A set of them is a bit mask in which the first has the highest bit.
@@ -71,9 +71,9 @@ pub(super) fn form<'a>(
     options: &Options,
     pods: &[&'a Pod],
     selections: &mut Selections,
-    kits: &mut Kits<'a>,
+    device_needs: &mut DeviceNeeds<'a>,
 ) -> (Vec<Group<'a>>, Vec<(&'a Pod, Blocker)>) {
-    let mut resolver = Resolver::new(snapshot, options, pods, kits);
+    let mut resolver = Resolver::new(snapshot, options, pods, device_needs);
     let mut kinds: Vec<Group<'a>> = Vec::new();
     let mut rejected = Vec::new();
     // Replicas share their shape, so its address spares hashing it again.
@@ -200,15 +200,15 @@ pub(super) fn locate(
     snapshot: &Snapshot,
     dimensions: &Dimensions,
     sites: &Sites<'_>,
-    kits: &mut Kits<'_>,
+    device_needs: &mut DeviceNeeds<'_>,
 ) {
     let mut distinct = FxHashSet::<Rc<SiteSet>>::default();
     for group in groups {
         let shape = Arc::clone(&group.shape);
         group.size = dimensions.size(&group.requests);
-        group.kit = kits.intern(&group.needs.claims, &group.requests);
-        group.shared_kits = (group.needs.shared_claims.iter())
-            .filter_map(|(_, spec)| kits.intern(std::slice::from_ref(spec), &Resources::default()))
+        group.device_need = device_needs.intern(&group.needs.claims, &group.requests);
+        group.shared_device_needs = (group.needs.shared_claims.iter())
+            .filter_map(|(_, spec)| device_needs.intern(std::slice::from_ref(spec), &Resources::default()))
             .collect();
 
         let mut open = sites.open_to(&shape);
@@ -219,7 +219,12 @@ pub(super) fn locate(
             }
         }
 
-        if group.kit.iter().chain(&group.shared_kits).any(|&kit| kits.has_alternatives(kit)) {
+        if group
+            .device_need
+            .iter()
+            .chain(&group.shared_device_needs)
+            .any(|&device_need| device_needs.has_alternatives(device_need))
+        {
             group.preferences.push(Preference::EarliestAlternatives);
         }
         let mut preferred: Vec<_> = shape.preferred_nodes.iter().collect();

@@ -3,7 +3,7 @@
 use tenon_dra::Allocation;
 use tenon_model::Resources;
 
-use super::{Group, Loadout, Scene, SiteSet};
+use super::{Group, NeedCounts, Scene, SiteSet};
 
 pub(crate) struct Launchable {
     /// Whatever their room. Many groups have the same set here, which keeps the packer's problem small.
@@ -19,11 +19,14 @@ pub(crate) struct Launchable {
 }
 
 impl Group<'_> {
-    /// The kits of the group's first pod on a node.
-    pub(crate) fn loadout(&self) -> Loadout {
-        let mut loadout = Loadout::new();
-        self.kit.iter().chain(&self.shared_kits).for_each(|&kit| *loadout.entry(kit).or_default() += 1);
-        loadout
+    /// The device needs of the group's first pod on a node.
+    pub(crate) fn need_counts(&self) -> NeedCounts {
+        let mut need_counts = NeedCounts::new();
+        self.device_need
+            .iter()
+            .chain(&self.shared_device_needs)
+            .for_each(|&device_need| *need_counts.entry(device_need).or_default() += 1);
+        need_counts
     }
 }
 
@@ -35,36 +38,36 @@ impl Scene<'_> {
     }
 
     fn find_launchable(&self, group: &Group<'_>) -> Launchable {
-        let mut suitable = &*group.sites & &self.frames.available;
+        let mut suitable = &*group.sites & &self.empty_nodes.available;
         suitable.difference_with(&self.rationed(group));
         suitable.difference_with(&self.unwanted_fractions(group));
         for pool in self.sites.market.pools.iter().filter(|pool| self.holds_back(&pool.spec.name, group).is_some()) {
-            suitable.difference_with(&self.frames.by_pool[pool.index]);
+            suitable.difference_with(&self.empty_nodes.by_pool[pool.index]);
         }
-        let loadout = group.loadout();
-        self.frames.keep_holding(&mut suitable, &loadout, &self.kits);
+        let need_counts = group.need_counts();
+        self.empty_nodes.keep_holding(&mut suitable, &need_counts, &self.device_needs);
         let mut fitting = suitable.clone();
-        self.frames.keep_fitting(&mut fitting, &group.size);
+        self.empty_nodes.keep_fitting(&mut fitting, &group.size);
 
-        let mut guesses = self.offers_where(&fitting, &loadout, |taken| taken.unknown.is_some());
-        let doubtful = fitting.intersection(&self.frames.doubtful);
-        guesses.extend(doubtful.filter(|&offer| self.doubt(offer, &group.requests, &loadout).is_some()));
+        let mut guesses = self.offers_where(&fitting, &need_counts, |taken| taken.unknown.is_some());
+        let doubtful = fitting.intersection(&self.empty_nodes.doubtful);
+        guesses.extend(doubtful.filter(|&offer| self.doubt(offer, &group.requests, &need_counts).is_some()));
         let is_a_guess = !fitting.is_clear() && fitting.is_subset(&guesses);
         if !is_a_guess {
             suitable.difference_with(&guesses);
             fitting.difference_with(&guesses);
         }
-        let roams = !loadout.is_empty()
-            && self.kits.has_shared_devices()
-            && !self.offers_where(&fitting, &loadout, |taken| !taken.devices.is_empty()).is_clear();
-        Launchable { earliest: self.earliest(&fitting, &loadout), suitable, fitting, is_a_guess, roams }
+        let roams = !need_counts.is_empty()
+            && self.device_needs.has_shared_devices()
+            && !self.offers_where(&fitting, &need_counts, |taken| !taken.devices.is_empty()).is_clear();
+        Launchable { earliest: self.earliest(&fitting, &need_counts), suitable, fitting, is_a_guess, roams }
     }
 
-    /// Why a driver or plugin that these requests and kits rely on may not run on an offer.
-    pub(crate) fn doubt(&self, offer: usize, requests: &Resources, loadout: &Loadout) -> Option<String> {
+    /// Why a driver or plugin that these requests and device needs rely on may not run on an offer.
+    pub(crate) fn doubt(&self, offer: usize, requests: &Resources, need_counts: &NeedCounts) -> Option<String> {
         let mut drivers = Vec::new();
         let note = |taken: &Allocation| drivers.extend(taken.devices.iter().map(|pick| pick.driver.clone()));
-        self.kits.walk(self.frames.of(offer).outfit, loadout, note);
+        self.device_needs.walk(self.empty_nodes.of(offer).device_set, need_counts, note);
         self.offers()[offer].build.setup.doubt(requests, drivers.iter().map(|driver| &**driver))
     }
 
@@ -79,58 +82,62 @@ impl Scene<'_> {
         let refuses = |&offer: &usize| {
             self.offers()[offer].build.setup.one_per_container.iter().any(|name| group.shape.multiples.contains(name))
         };
-        self.sites.those(self.frames.rationed.iter().copied().filter(refuses))
+        self.sites.those(self.empty_nodes.rationed.iter().copied().filter(refuses))
     }
 
     /// A fraction of a GPU is cheaper than a whole one and seldom what was meant. It is bought only where the pool and
     /// the pod admit nothing else, or where a claim picks its device by memory.
     pub(crate) fn unwanted_fractions(&self, group: &Group<'_>) -> SiteSet {
-        let mut unwanted = &*group.sites & &self.frames.fractions;
+        let mut unwanted = &*group.sites & &self.empty_nodes.fractions;
         if unwanted.is_clear() {
             return unwanted;
         }
-        let loadout = group.loadout();
+        let need_counts = group.need_counts();
         let wants_gpu =
-            !loadout.is_empty() || group.requests.iter().any(|(name, _)| name.starts_with(Resources::NVIDIA_GPU));
-        for pool in &self.frames.by_pool {
+            !need_counts.is_empty() || group.requests.iter().any(|(name, _)| name.starts_with(Resources::NVIDIA_GPU));
+        for pool in &self.empty_nodes.by_pool {
             let mut admitted = &*group.sites & pool;
             if wants_gpu {
-                admitted.intersect_with(&self.frames.with_gpus);
+                admitted.intersect_with(&self.empty_nodes.with_gpus);
             }
-            if admitted.is_subset(&self.frames.fractions) {
+            if admitted.is_subset(&self.empty_nodes.fractions) {
                 unwanted.difference_with(pool);
             }
         }
-        unwanted.difference_with(&self.offers_where(&unwanted, &loadout, |taken| taken.asks_for_memory));
+        unwanted.difference_with(&self.offers_where(&unwanted, &need_counts, |taken| taken.asks_for_memory));
         unwanted
     }
 
-    /// The offers with an outfit among `among` on which some allocation of the loadout passes a test.
-    fn offers_where(&self, among: &SiteSet, loadout: &Loadout, test: impl Fn(&Allocation) -> bool) -> SiteSet {
+    /// The offers with a device set among `among` on which some allocation of the device needs passes a test.
+    fn offers_where(&self, among: &SiteSet, need_counts: &NeedCounts, test: impl Fn(&Allocation) -> bool) -> SiteSet {
         let mut found = self.sites.none();
-        for (outfit, offers) in
-            self.frames.outfits.iter().filter(|(_, offers)| !loadout.is_empty() && !offers.is_disjoint(among))
+        for (device_set, offers) in self
+            .empty_nodes
+            .device_sets
+            .iter()
+            .filter(|(_, offers)| !need_counts.is_empty() && !offers.is_disjoint(among))
         {
             let mut passes = false;
-            if self.kits.walk(*outfit, loadout, |taken| passes |= test(taken)) && passes {
+            if self.device_needs.walk(*device_set, need_counts, |taken| passes |= test(taken)) && passes {
                 found.union_with(offers);
             }
         }
         found
     }
 
-    fn earliest(&self, fitting: &SiteSet, loadout: &Loadout) -> Option<SiteSet> {
-        if !loadout.keys().any(|&kit| self.kits.has_alternatives(kit)) {
+    fn earliest(&self, fitting: &SiteSet, need_counts: &NeedCounts) -> Option<SiteSet> {
+        if !need_counts.keys().any(|&device_need| self.device_needs.has_alternatives(device_need)) {
             return None;
         }
-        let choices = |outfit| {
+        let choices = |device_set| {
             let mut choices = Vec::new();
-            self.kits.walk(outfit, loadout, |taken| choices.extend(taken.choices.iter().flatten().copied()));
+            self.device_needs
+                .walk(device_set, need_counts, |taken| choices.extend(taken.choices.iter().flatten().copied()));
             (choices.iter().sum::<usize>(), choices)
         };
-        let outfits = self.frames.outfits.iter().filter(|(_, offers)| !offers.is_disjoint(fitting));
+        let device_sets = self.empty_nodes.device_sets.iter().filter(|(_, offers)| !offers.is_disjoint(fitting));
         let mut earliest = self.sites.none();
-        for (_, offers) in itertools::Itertools::min_set_by_key(outfits, |(outfit, _)| choices(*outfit)) {
+        for (_, offers) in itertools::Itertools::min_set_by_key(device_sets, |(device_set, _)| choices(*device_set)) {
             earliest.union_with(offers);
         }
         Some(earliest)

@@ -4,13 +4,13 @@
 //! exists or is starting). Each rule that does not depend on other pods is evaluated once into a set of sites, for a
 //! whole [`Group`] of equal pods. A scene never changes; what placing pods changes is in a [`State`].
 
+mod device_needs;
 mod dimensions;
+mod empty_nodes;
 mod flavors;
 mod forecast;
-mod frames;
 mod groups;
 mod hosts;
-mod kits;
 mod launchable;
 mod limits;
 mod market;
@@ -30,11 +30,11 @@ use tenon_dra::Allocator;
 use tenon_model::{Machine, Pod, Snapshot};
 
 pub(crate) use self::{
+    device_needs::{DeviceNeedId, DeviceNeeds, DeviceSetId, NeedCounts},
     dimensions::Dimensions,
-    frames::Frames,
+    empty_nodes::EmptyNodes,
     groups::{Group, PodRef, Preference},
     hosts::Host,
-    kits::{KitId, Kits, Loadout, Outfit},
     launchable::Launchable,
     limits::Limits,
     market::{Market, Offer},
@@ -54,8 +54,8 @@ pub(crate) struct Scene<'a> {
     pub rejected: Vec<(&'a Pod, Blocker)>,
     pub dimensions: Dimensions,
     pub sites: Sites<'a>,
-    pub frames: Frames,
-    pub kits: Kits<'a>,
+    pub empty_nodes: EmptyNodes,
+    pub device_needs: DeviceNeeds<'a>,
     pub limits: Limits<'a>,
     pub topology: Topology,
     selections: Selections,
@@ -89,9 +89,9 @@ impl<'a> Scene<'a> {
         let predictor = Predictor::new(snapshot, catalog);
         let classes = snapshot.node_classes.values();
         let types: Types = classes.map(|class| (&*class.name, ClassTypes::new(catalog, &class.object))).collect();
-        let mut kits = Kits::new(&snapshot.devices, Allocator::new(&snapshot.devices));
+        let mut device_needs = DeviceNeeds::new(&snapshot.devices, Allocator::new(&snapshot.devices));
         let mut selections = Selections::new(snapshot);
-        let (mut groups, rejected) = groups::form(snapshot, options, pods, &mut selections, &mut kits);
+        let (mut groups, rejected) = groups::form(snapshot, options, pods, &mut selections, &mut device_needs);
         let dimensions = Dimensions::of(groups.iter().map(|group| &group.requests));
 
         let market = Market::new(snapshot, options, &types, &predictor, &flavors::mentions(snapshot, &groups));
@@ -99,13 +99,24 @@ impl<'a> Scene<'a> {
         let overlays = overlays::Overlays::new(snapshot, options);
         hosts.iter_mut().for_each(|host| host.set_price(catalog, &overlays));
         let sites = Sites::new(market, hosts);
-        groups::locate(&mut groups, snapshot, &dimensions, &sites, &mut kits);
-        let frames = Frames::new(snapshot, &dimensions, &sites, &mut kits);
+        groups::locate(&mut groups, snapshot, &dimensions, &sites, &mut device_needs);
+        let empty_nodes = EmptyNodes::new(snapshot, &dimensions, &sites, &mut device_needs);
         let limits = Limits::new(options, &sites);
         let topology = Topology::new(snapshot, &mut groups, &selections, &sites);
 
-        let mut scene =
-            Self { snapshot, options, groups, rejected, dimensions, sites, frames, kits, limits, topology, selections };
+        let mut scene = Self {
+            snapshot,
+            options,
+            groups,
+            rejected,
+            dimensions,
+            sites,
+            empty_nodes,
+            device_needs,
+            limits,
+            topology,
+            selections,
+        };
         scene.put_groups_in_order();
         let state = State::new(&scene);
         (scene, state)
@@ -130,8 +141,9 @@ impl<'a> Scene<'a> {
         let mut groups = std::mem::take(&mut self.groups);
         groups.sort_by_cached_key(|group| {
             let leans = group.rules.iter().any(|rule| rule.kind == RuleKind::Near);
-            let wants_devices = group.kit.is_some() || group.requests.iter().any(|(name, _)| name.contains('/'));
-            let bulk = (wants_devices, self.kits.bulk(group.kit), self.dimensions.bulk(&group.size));
+            let wants_devices =
+                group.device_need.is_some() || group.requests.iter().any(|(name, _)| name.contains('/'));
+            let bulk = (wants_devices, self.device_needs.bulk(group.device_need), self.dimensions.bulk(&group.size));
             (std::cmp::Reverse(group.priority), leans, self.topology.choice_of_domains(group), std::cmp::Reverse(bulk))
         });
         self.groups = groups;

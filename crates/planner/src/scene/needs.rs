@@ -10,7 +10,7 @@ use tenon_model::{
     device::{ClaimSpec, DeviceState, ResourceClaim},
 };
 
-use super::{Kits, dimensions::ATTACHMENTS, volumes::Volumes};
+use super::{DeviceNeeds, dimensions::ATTACHMENTS, volumes::Volumes};
 use crate::{Blocker, Options};
 
 const ADMIN_ACCESS: &str = "resource.kubernetes.io/admin-access";
@@ -36,7 +36,7 @@ pub(super) struct Resolver<'a, 'k> {
     snapshot: &'a Snapshot,
     ignore_dra: bool,
     volumes: Volumes<'a>,
-    kits: &'k mut Kits<'a>,
+    device_needs: &'k mut DeviceNeeds<'a>,
     /// How many of the pods being placed name each ResourceClaim, and each PersistentVolumeClaim.
     claim_users: BTreeMap<ObjectKey, Vec<&'a Pod>>,
     volume_users: BTreeMap<ObjectKey, usize>,
@@ -46,7 +46,12 @@ pub(super) struct Resolver<'a, 'k> {
 }
 
 impl<'a, 'k> Resolver<'a, 'k> {
-    pub(super) fn new(snapshot: &'a Snapshot, options: &Options, pods: &[&'a Pod], kits: &'k mut Kits<'a>) -> Self {
+    pub(super) fn new(
+        snapshot: &'a Snapshot,
+        options: &Options,
+        pods: &[&'a Pod],
+        device_needs: &'k mut DeviceNeeds<'a>,
+    ) -> Self {
         let mut claim_users = BTreeMap::<_, Vec<_>>::new();
         let mut volume_users = BTreeMap::new();
         for &pod in pods {
@@ -61,7 +66,7 @@ impl<'a, 'k> Resolver<'a, 'k> {
             snapshot,
             ignore_dra: options.ignore_dra,
             volumes: Volumes::new(snapshot),
-            kits,
+            device_needs,
             claim_users,
             volume_users,
             extended_claims: extended_claims(&snapshot.devices),
@@ -95,7 +100,7 @@ impl<'a, 'k> Resolver<'a, 'k> {
     pub(super) fn check(&self, needs: &Needs) -> Result<(), Blocker> {
         let mut claims = needs.claims.iter().chain(needs.shared_claims.iter().map(|(_, spec)| spec));
         claims
-            .find_map(|spec| self.kits.allocator.defect(spec))
+            .find_map(|spec| self.device_needs.allocator.defect(spec))
             .map_or(Ok(()), |defect| Err(Blocker::Claim(defect.into())))
     }
 
@@ -122,7 +127,7 @@ impl<'a, 'k> Resolver<'a, 'k> {
             pin_to_allocation(claim, needs);
         } else if users.len() <= 1 {
             needs.claims.push(Arc::clone(&claim.spec));
-        } else if self.served_everywhere.contains(&claim.key) || self.kits.serve_everywhere(&claim.spec) {
+        } else if self.served_everywhere.contains(&claim.key) || self.device_needs.serve_everywhere(&claim.spec) {
             self.served_everywhere.insert(claim.key.clone());
         } else {
             needs.shared_claims.push((claim.key.clone(), Arc::clone(&claim.spec)));

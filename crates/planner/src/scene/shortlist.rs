@@ -29,16 +29,17 @@ impl Scene<'_> {
 
         let mut rivals = FxHashMap::<_, Vec<usize>>::default();
         let mut shortlist = self.sites.none();
-        for id in self.frames.available.ones() {
-            let (offer, frame) = (&self.offers()[id], self.frames.of(id));
+        for id in self.empty_nodes.available.ones() {
+            let (offer, empty_node) = (&self.offers()[id], self.empty_nodes.of(id));
             let in_sets: FixedBitSet = sets.iter().positions(|set| set.contains(id)).collect();
             let domains = columns.iter().map(|column| column.of(id)).collect_vec();
             let bought = (offer.offering().capacity_type, offer.offering().reservation.as_ref().map(|held| &held.id));
-            let rivals = rivals.entry((offer.build.pool.index, frame.outfit, bought, in_sets, domains)).or_default();
+            let rivals =
+                rivals.entry((offer.build.pool.index, empty_node.device_set, bought, in_sets, domains)).or_default();
             let stands_in = |&rival: &usize| {
                 let is_charged_no_less =
                     |(limit, charge)| self.limits.charges(offer).any(|own| own >= (limit, charge) && own.0 == limit);
-                self.frames.of(rival).room.iter().zip(&frame.room).all(|(theirs, ours)| theirs >= ours)
+                self.empty_nodes.of(rival).room.iter().zip(&empty_node.room).all(|(theirs, ours)| theirs >= ours)
                     && self.limits.charges(&self.offers()[rival]).all(is_charged_no_less)
             };
             if !rivals.iter().rev().any(stands_in) {
@@ -52,12 +53,12 @@ impl Scene<'_> {
     /// The least that one pod's share of a new node costs, in dollars an hour.
     pub(crate) fn worth(&self, group: usize, among: &SiteSet) -> f64 {
         let (fitting, group) = (&self.launchable(group).fitting, &self.groups[group]);
-        let loadout = group.loadout();
+        let need_counts = group.need_counts();
         let cost = |offer: usize| {
-            let frame = self.frames.of(offer);
-            let shares = group.size.iter().zip(&frame.room).map(|(&size, &room)| size as f64 / room.max(1) as f64);
+            let empty_node = self.empty_nodes.of(offer);
+            let shares = group.size.iter().zip(&empty_node.room).map(|(&size, &room)| size as f64 / room.max(1) as f64);
             let mut share = shares.fold(0.0, f64::max);
-            self.kits.walk(frame.outfit, &loadout, |taken| {
+            self.device_needs.walk(empty_node.device_set, &need_counts, |taken| {
                 share = taken.shares.iter().map(|s| s.fraction).fold(share, f64::max)
             });
             share * self.offers()[offer].price.dollars()

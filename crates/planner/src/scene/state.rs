@@ -16,11 +16,11 @@ use tenon_model::{
 use super::{
     Group, Host, Residence, Scene, SiteSet,
     dimensions::ATTACHMENTS,
-    frames::leave_to_dra,
+    empty_nodes::leave_to_dra,
     needs::{self, Found},
     volumes::driver_of,
 };
-use crate::{crowd::Crowd, pack::consume};
+use crate::{pack::consume, tallies::Tallies};
 
 /// Cheap to clone, so that a placement can be tried and thrown away.
 #[derive(Clone)]
@@ -30,7 +30,7 @@ pub(crate) struct State {
     /// One row for each host.
     room: Vec<i64>,
     first_room: Rc<[i64]>,
-    crowds: Vec<Rc<Crowd>>,
+    host_tallies: Vec<Rc<Tallies>>,
     devices: Vec<Rc<NodeDevices>>,
     pub shared: SharedUsage,
     /// The hosts that take pods.
@@ -63,9 +63,9 @@ impl State {
             dimensions: scene.dimensions.len(),
             room: sites.hosts.iter().flat_map(|host| free_room(scene, host)).collect(),
             first_room: Rc::default(),
-            crowds: sites.hosts.iter().map(|_| Rc::default()).collect(),
+            host_tallies: sites.hosts.iter().map(|_| Rc::default()).collect(),
             devices: Vec::new(),
-            shared: scene.kits.shared.clone(),
+            shared: scene.device_needs.shared.clone(),
             open: sites.those(sites.host_sites().filter(|&site| sites.host(site).takes_pods)),
             census: scene.topology.counters.iter().map(|counter| census(counter.parts().len())).collect(),
             left: scene.limits.left(&sites.hosts),
@@ -74,7 +74,7 @@ impl State {
         let mut residences = FxHashMap::default();
         for site in sites.host_sites() {
             let host = sites.host(site);
-            if !scene.kits.is_empty() {
+            if !scene.device_needs.is_empty() {
                 let devices = state.free_devices(scene, host, &extended_claims);
                 state.devices.push(Rc::new(devices));
             }
@@ -107,11 +107,11 @@ impl State {
         &self.room[(site - self.first_host) * self.dimensions..][..self.dimensions]
     }
 
-    pub(crate) fn crowd(&self, site: usize) -> &Crowd {
-        &self.crowds[site - self.first_host]
+    pub(crate) fn tallies(&self, site: usize) -> &Tallies {
+        &self.host_tallies[site - self.first_host]
     }
 
-    /// Only for a scene that has kits.
+    /// Only for a scene that has device needs.
     pub(crate) fn devices(&self, site: usize) -> &NodeDevices {
         &self.devices[site - self.first_host]
     }
@@ -137,7 +137,7 @@ impl State {
     pub(crate) fn settle(&mut self, scene: &Scene<'_>, residence: &Residence, site: usize) {
         self.count_pod(scene, residence, site, 1);
         if let Some(host) = site.checked_sub(self.first_host).filter(|_| !residence.marks.is_empty()) {
-            Rc::make_mut(&mut self.crowds[host]).add(&residence.marks, 1);
+            Rc::make_mut(&mut self.host_tallies[host]).add(&residence.marks, 1);
         }
     }
 
@@ -188,7 +188,7 @@ impl State {
         host: &Host<'_>,
         extended: &BTreeMap<ObjectKey, &ResourceClaim>,
     ) -> NodeDevices {
-        let allocator = &scene.kits.allocator;
+        let allocator = &scene.device_needs.allocator;
         let mut node = match &host.expected {
             Some(forecast) => allocator.predicted(&forecast.setup.slices, host.labels()),
             None => allocator.published(host.name(), host.labels()),
@@ -220,20 +220,21 @@ impl State {
     fn reserve_for_daemons(&mut self, scene: &Scene<'_>, site: usize) {
         let host = scene.sites.host(site);
         let running: Vec<&Pod> = host.pods.iter().copied().filter(|pod| pod.is_owned_by("DaemonSet")).collect();
-        for daemon in scene.frames.daemons.iter().filter(|daemon| daemon.sites.contains(site)) {
+        for daemon in scene.empty_nodes.daemons.iter().filter(|daemon| daemon.sites.contains(site)) {
             let ObjectKey { namespace, name } = &daemon.set.key;
             let is_its =
                 |pod: &&Pod| pod.key.namespace == *namespace && pod.owner.as_ref().is_some_and(|o| o.name == *name);
             let fits = daemon.size.iter().zip(self.room(site)).all(|(size, room)| size <= room);
-            if running.iter().any(is_its) || !fits || !daemon.can_start(&host.allocatable, &scene.kits) {
+            if running.iter().any(is_its) || !fits || !daemon.can_start(&host.allocatable, &scene.device_needs) {
                 continue;
             }
-            if !scene.kits.is_empty() {
-                let made = scene.kits.allocator.extended(&daemon.shape.requests, &host.allocatable);
+            if !scene.device_needs.is_empty() {
+                let made = scene.device_needs.allocator.extended(&daemon.shape.requests, &host.allocatable);
                 let claims: Vec<_> =
                     daemon.claims.iter().map(|claim| &**claim).chain(made.as_ref().map(|m| &m.claim)).collect();
                 if !claims.is_empty() {
-                    let Ok(taken) = scene.kits.allocator.allocate(self.devices(site), &self.shared, &claims) else {
+                    let Ok(taken) = scene.device_needs.allocator.allocate(self.devices(site), &self.shared, &claims)
+                    else {
                         continue;
                     };
                     self.take_devices(site, &taken);
@@ -248,7 +249,7 @@ impl State {
 fn free_room(scene: &Scene<'_>, host: &Host<'_>) -> Vec<i64> {
     let limits = scene.snapshot.attach_limits.get(host.name());
     let mut room = scene.dimensions.room(&host.allocatable, limits.map(|limits| &**limits));
-    leave_to_dra(&mut room, &scene.dimensions, &scene.kits);
+    leave_to_dra(&mut room, &scene.dimensions, &scene.device_needs);
     for (room, name) in room.iter_mut().zip(scene.dimensions.names()) {
         let used = match name.strip_prefix(ATTACHMENTS) {
             Some(driver) if limits.is_some() => attached(scene, host, driver),

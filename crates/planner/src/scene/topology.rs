@@ -1,7 +1,7 @@
 //! Turns affinities, spreads and host ports into counters.
 //!
 //! A *counter* counts the pods of one selection in each domain of one topology key. Over hostnames its number doubles
-//! as a tally of each node's [`Crowd`](crate::crowd::Crowd); over any other key its counts are in the state's census.
+//! as a tally of each node's [`Tallies`](crate::tallies::Tallies); over any other key its counts are in the state's census.
 
 use std::{collections::BTreeSet, rc::Rc};
 
@@ -14,7 +14,7 @@ use super::{
     selections::{SelectionId, Selections, Term},
     sites::Column,
 };
-use crate::crowd::Marks;
+use crate::tallies::Marks;
 
 /// Every subset of a pod's preferences may be tried, so those past this many stand or fall together.
 const MOST_PREFERENCES: usize = 5;

@@ -9,16 +9,16 @@ use tenon_model::Price;
 
 use super::{Bin, Effort, Solver, domains::Attempt};
 use crate::{
-    crowd::Marks,
     pack::{self, BinType, Filling, Load, Problem, SizeTable},
-    scene::{KitId, Loadout, Outfit, PodRef, Scene, SiteSet},
+    scene::{DeviceNeedId, DeviceSetId, NeedCounts, PodRef, Scene, SiteSet},
+    tallies::Marks,
 };
 
 /// The packer's unit for a node's whole share of a device dimension.
 const WHOLE: i64 = 1 << 40;
 
-/// Size, kit, marks and the address of a shared set of offers.
-type LotKey = (Vec<i64>, Option<KitId>, Marks, *const SiteSet);
+/// Size, device need, marks and the address of a shared set of offers.
+type LotKey = (Vec<i64>, Option<DeviceNeedId>, Marks, *const SiteSet);
 
 #[derive(Default)]
 pub(super) struct Batch {
@@ -44,8 +44,10 @@ impl Batch {
             offers
         });
         let group = &scene.groups[pods[0].group];
-        let lot =
-            *self.ids.entry((group.size.clone(), group.kit, marks.clone(), Rc::as_ptr(&offers))).or_insert_with(|| {
+        let lot = *self
+            .ids
+            .entry((group.size.clone(), group.device_need, marks.clone(), Rc::as_ptr(&offers)))
+            .or_insert_with(|| {
                 self.lots.push(Lot { group: pods[0].group, offers, marks: marks.clone(), pods: Default::default() });
                 self.lots.len() - 1
             });
@@ -66,7 +68,7 @@ impl Solver<'_, '_> {
                 break;
             }
             let mut tier = scene.sites.none();
-            pools.iter().for_each(|pool| tier.union_with(&scene.frames.by_pool[pool.index]));
+            pools.iter().for_each(|pool| tier.union_with(&scene.empty_nodes.by_pool[pool.index]));
             tier.intersect_with(&self.affordable_offers());
             self.effort.shortlist.iter().for_each(|shortlist| tier.intersect_with(shortlist));
             unpacked.extend(self.pack_tier(&mut lots, &tier));
@@ -82,11 +84,11 @@ impl Solver<'_, '_> {
         let size = &scene.groups[lot.group].size;
         let mut index = 0;
         while let (Some(bin), Some(&pod)) = (self.bins.get(index), lot.pods.front()) {
-            let room = &scene.frames.of(bin.chosen).room;
+            let room = &scene.empty_nodes.of(bin.chosen).room;
             let may_fit = lot.offers.contains(bin.chosen)
                 && itertools::izip!(size, &bin.used, room)
                     .all(|(size, used, room)| size.saturating_add(*used) <= *room)
-                && bin.crowd.room_for(&lot.marks) > 0;
+                && bin.tallies.room_for(&lot.marks) > 0;
             match may_fit
                 .then(|| bin.with(scene, lot.group, &lot.offers, &lot.marks))
                 .filter(|grown| self.is_sound(grown))
@@ -178,27 +180,31 @@ fn pack_lots(scene: &Scene<'_>, lots: &[&mut Lot], tier: &SiteSet, limits: &[i64
 
     // Table 0 is for offers on which none of the lots takes a device.
     let mut tables = vec![(0, size_table(scene, lots, None).0)];
-    let mut table_ids = FxHashMap::<Outfit, (usize, usize)>::default();
+    let mut table_ids = FxHashMap::<DeviceSetId, (usize, usize)>::default();
     let mut accepted = FxHashMap::<FixedBitSet, FixedBitSet>::default();
     let mut seen = FxHashSet::default();
     let mut bins = Vec::new();
     for id in candidates.ones().filter(|&id| effort.ceiling.is_none_or(|ceiling| scene.offers()[id].price <= ceiling)) {
-        let (offer, frame) = (&scene.offers()[id], scene.frames.of(id));
+        let (offer, empty_node) = (&scene.offers()[id], scene.empty_nodes.of(id));
         let in_sets: FixedBitSet = sets.iter().positions(|set| set.contains(id)).collect();
         // The first of the offers that differ only in price is the cheapest.
-        if !seen.insert((scene.frames.id_of(id), in_sets.clone(), offer.offering().reservation.as_ref().map(|r| &r.id)))
-        {
+        if !seen.insert((
+            scene.empty_nodes.id_of(id),
+            in_sets.clone(),
+            offer.offering().reservation.as_ref().map(|r| &r.id),
+        )) {
             continue;
         }
-        let (table, shares) =
-            *table_ids.entry(frame.outfit).or_insert_with(|| match size_table(scene, lots, Some(frame.outfit)) {
+        let (table, shares) = *table_ids.entry(empty_node.device_set).or_insert_with(|| {
+            match size_table(scene, lots, Some(empty_node.device_set)) {
                 (_, false) => (0, 0),
                 (table, true) => {
                     let shares = table.dimensions - scene.dimensions.len();
-                    tables.push((frame.outfit, table));
+                    tables.push((empty_node.device_set, table));
                     (tables.len() - 1, shares)
                 }
-            });
+            }
+        });
         let accepts = accepted.entry(in_sets).or_insert_with_key(|in_sets| {
             let mut accepts = FixedBitSet::with_capacity(lots.len());
             accepts.extend(lots.iter().positions(|lot| in_sets.contains(set_ids[&Rc::as_ptr(&lot.offers)])));
@@ -207,33 +213,36 @@ fn pack_lots(scene: &Scene<'_>, lots: &[&mut Lot], tier: &SiteSet, limits: &[i64
         bins.push(BinType {
             id,
             cost: offer.cost(),
-            room: frame.room.iter().copied().chain(std::iter::repeat_n(WHOLE, shares)).collect(),
+            room: empty_node.room.iter().copied().chain(std::iter::repeat_n(WHOLE, shares)).collect(),
             accepts: accepts.clone(),
             table,
             charges: scene.limits.charges(offer).collect(),
         });
     }
 
-    let (outfits, tables): (Vec<Outfit>, Vec<_>) = tables.into_iter().unzip();
+    let (device_sets, tables): (Vec<DeviceSetId>, Vec<_>) = tables.into_iter().unzip();
     let confirm = |table: usize, filling: &Filling| {
-        let mut loadout = Loadout::new();
+        let mut need_counts = NeedCounts::new();
         for &(lot, count) in filling.iter().filter(|_| table > 0) {
-            scene.groups[lots[lot].group].kit.into_iter().for_each(|kit| *loadout.entry(kit).or_default() += count);
+            scene.groups[lots[lot].group]
+                .device_need
+                .into_iter()
+                .for_each(|device_need| *need_counts.entry(device_need).or_default() += count);
         }
-        scene.kits.holds(outfits[table], &loadout)
+        scene.device_needs.holds(device_sets[table], &need_counts)
     };
     let items = lots.iter().map(|lot| pack::Item { count: lot.pods.len() as u32, marks: lot.marks.clone() }).collect();
     let ceiling = effort.ceiling.map_or(f64::INFINITY, Price::dollars);
     pack::solve(Problem { items, bins, tables, limits: limits.to_vec(), confirm: &confirm, ceiling }, effort.steps)
 }
 
-/// The lots' sizes, followed by their shares of an outfit's devices; and whether any of them takes a device there.
-fn size_table(scene: &Scene<'_>, lots: &[&mut Lot], outfit: Option<Outfit>) -> (SizeTable, bool) {
-    let step = |lot: &Lot| Some(scene.kits.step(outfit?, scene.groups[lot.group].kit?));
+/// The lots' sizes, followed by their shares of a device set's devices; and whether any of them takes a device there.
+fn size_table(scene: &Scene<'_>, lots: &[&mut Lot], device_set: Option<DeviceSetId>) -> (SizeTable, bool) {
+    let step = |lot: &Lot| Some(scene.device_needs.step(device_set?, scene.groups[lot.group].device_need?));
     let steps: Vec<_> = lots.iter().map(|lot| step(lot)).collect();
     let allocations = || steps.iter().map(|step| Some(&step.as_deref()?.as_ref().ok()?.allocation));
     let takes_devices = allocations().flatten().any(|allocation| !allocation.devices.is_empty());
-    if outfit.is_some() && !takes_devices {
+    if device_set.is_some() && !takes_devices {
         return (SizeTable { dimensions: 0, sizes: Vec::new() }, false);
     }
     let shared = allocations().flatten().flat_map(|allocation| &allocation.shares).map(|share| share.dimension);

@@ -3,9 +3,9 @@
 use super::{Run, Solver, domains::Attempt};
 use crate::{
     Blocker,
-    crowd::{Crowd, Marks},
     pack::consume,
-    scene::{Loadout, PodRef, Scene, SiteSet},
+    scene::{NeedCounts, PodRef, Scene, SiteSet},
+    tallies::{Marks, Tallies},
 };
 
 /// How many bins with room are weighed against a new one for each pod.
@@ -19,8 +19,8 @@ pub(crate) struct Bin {
     /// The one that the limits have been charged for.
     pub chosen: usize,
     pub used: Vec<i64>,
-    pub crowd: Crowd,
-    pub loadout: Loadout,
+    pub tallies: Tallies,
+    pub need_counts: NeedCounts,
     /// The pods of each node.
     pub nodes: Vec<Vec<PodRef>>,
 }
@@ -31,8 +31,8 @@ impl Bin {
             offers: scene.sites.all_offers.clone(),
             chosen: 0,
             used: vec![0; scene.dimensions.len()],
-            crowd: Crowd::default(),
-            loadout: Loadout::new(),
+            tallies: Tallies::default(),
+            need_counts: NeedCounts::new(),
             nodes: Vec::new(),
         }
     }
@@ -40,26 +40,26 @@ impl Bin {
     /// Accounts for `count` pods of a group on each node. [`Self::narrow`] must follow.
     pub(super) fn add(&mut self, scene: &Scene<'_>, group: usize, count: u32, offers: &SiteSet, marks: &Marks) {
         let group = &scene.groups[group];
-        for kit in group.kits_on(&self.crowd) {
-            *self.loadout.entry(kit).or_default() += count;
+        for device_need in group.device_needs_on(&self.tallies) {
+            *self.need_counts.entry(device_need).or_default() += count;
         }
         consume(&mut self.used, &group.size, -i64::from(count));
-        self.crowd.add(marks, count);
+        self.tallies.add(marks, count);
         self.offers.intersect_with(offers);
     }
 
     /// Drops the offers that are too small for what has been added.
     pub(super) fn narrow(&mut self, scene: &Scene<'_>) {
-        scene.frames.keep_fitting(&mut self.offers, &self.used);
-        scene.frames.keep_holding(&mut self.offers, &self.loadout, &scene.kits);
+        scene.empty_nodes.keep_fitting(&mut self.offers, &self.used);
+        scene.empty_nodes.keep_holding(&mut self.offers, &self.need_counts, &scene.device_needs);
     }
 
     /// The bin with one more pod accounted for, and no pods listed.
     pub(super) fn with(&self, scene: &Scene<'_>, group: usize, offers: &SiteSet, marks: &Marks) -> Self {
-        let Self { offers: own, chosen, used, crowd, loadout, nodes: _ } = self;
-        let (crowd, loadout) = (crowd.clone(), loadout.clone());
+        let Self { offers: own, chosen, used, tallies, need_counts, nodes: _ } = self;
+        let (tallies, need_counts) = (tallies.clone(), need_counts.clone());
         let mut grown =
-            Self { offers: own.clone(), chosen: *chosen, used: used.clone(), crowd, loadout, nodes: Vec::new() };
+            Self { offers: own.clone(), chosen: *chosen, used: used.clone(), tallies, need_counts, nodes: Vec::new() };
         grown.add(scene, group, 1, offers, marks);
         grown.narrow(scene);
         grown
@@ -79,20 +79,23 @@ impl Solver<'_, '_> {
     pub(super) fn place_in_bin(&mut self, run: &mut Run, pod: PodRef, attempt: &Attempt, offers: &SiteSet) -> bool {
         let Some(mut bid) = self.best_bid(run, attempt, offers) else { return false };
         let (scene, launchable) = (self.scene, self.scene.launchable(pod.group));
-        let outfit = scene.frames.of(bid.grown.chosen).outfit;
+        let device_set = scene.empty_nodes.of(bid.grown.chosen).device_set;
         if launchable.roams {
-            let crowd = bid.index.map(|index| self.bins[index].crowd.clone()).unwrap_or_default();
-            if scene.kits.take_shared(outfit, &scene.groups[pod.group].kits_on(&crowd), &mut self.state.shared).is_err()
+            let tallies = bid.index.map(|index| self.bins[index].tallies.clone()).unwrap_or_default();
+            if scene
+                .device_needs
+                .take_shared(device_set, &scene.groups[pod.group].device_needs_on(&tallies), &mut self.state.shared)
+                .is_err()
             {
                 return false;
             }
         }
         if launchable.roams || launchable.is_a_guess {
-            let same = scene.frames.outfits.iter().filter(|(other, _)| *other == outfit);
+            let same = scene.empty_nodes.device_sets.iter().filter(|(other, _)| *other == device_set);
             same.for_each(|(_, offers)| bid.grown.offers.intersect_with(offers));
         }
         if launchable.is_a_guess {
-            self.probed.insert(scene.groups[pod.group].loadout());
+            self.probed.insert(scene.groups[pod.group].need_counts());
         }
         self.settle_domains(pod.group, &mut bid.grown.offers, bid.grown.chosen);
         self.commit(bid.index, bid.grown, pod);
@@ -105,19 +108,19 @@ impl Solver<'_, '_> {
     }
 
     fn best_bid(&self, run: &mut Run, attempt: &Attempt, offers: &SiteSet) -> Option<Bid> {
-        let retinue = self.retinue(run.group);
+        let node_followers = self.node_followers(run.group);
         let mut bids = Vec::new();
         for (index, bin) in self.bins.iter().enumerate().rev() {
             if bids.len() == BINS_WEIGHED {
                 break;
             }
-            if bin.crowd.room_for(&attempt.marks) == 0
+            if bin.tallies.room_for(&attempt.marks) == 0
                 || run.full_bins.contains(&index)
                 || bin.offers.is_disjoint(offers)
             {
                 continue;
             }
-            let Some(offers) = in_company(attempt, &bin.crowd, offers) else { continue };
+            let Some(offers) = in_company(attempt, &bin.tallies, offers) else { continue };
             let bid = self.bid(run.group, Some(index), bin.with(self.scene, run.group, &offers, &attempt.marks));
             if bid.is_none() && bin.offers.is_subset(&offers) {
                 run.full_bins.insert(index);
@@ -125,21 +128,23 @@ impl Solver<'_, '_> {
             bids.extend(bid);
         }
         let group = &self.scene.groups[run.group];
-        let is_probed = self.scene.launchable(run.group).is_a_guess && self.probed.contains(&group.loadout());
-        if let Some(offers) = in_company(attempt, &Crowd::default(), offers).filter(|_| !is_probed) {
+        let is_probed = self.scene.launchable(run.group).is_a_guess && self.probed.contains(&group.need_counts());
+        if let Some(offers) = in_company(attempt, &Tallies::default(), offers).filter(|_| !is_probed) {
             bids.extend(self.bid(
                 run.group,
                 None,
                 Bin::empty(self.scene).with(self.scene, run.group, &offers, &attempt.marks),
             ));
         }
-        if let Some(retinue) = &retinue {
+        if let Some(node_followers) = &node_followers {
             for bid in &mut bids {
-                let before = bid.index.map_or(Some(0.0), |index| self.cost_with(&self.bins[index], retinue));
+                let before = bid.index.map_or(Some(0.0), |index| self.cost_with(&self.bins[index], node_followers));
                 // Where they cannot all follow, a node of its own at least leaves the most room for them.
                 let stranding = if bid.index.is_some() { f64::INFINITY } else { f64::MAX };
-                bid.rank.1 =
-                    self.cost_with(&bid.grown, retinue).zip(before).map_or(stranding, |(after, before)| after - before);
+                bid.rank.1 = self
+                    .cost_with(&bid.grown, node_followers)
+                    .zip(before)
+                    .map_or(stranding, |(after, before)| after - before);
             }
         }
         bids.into_iter().min_by(|a, b| a.rank.0.cmp(&b.rank.0).then(a.rank.1.total_cmp(&b.rank.1)))
@@ -191,7 +196,7 @@ impl Solver<'_, '_> {
             if self.scene.options.relax_min_values || pool.spec.min_values.is_empty() {
                 return Some(best);
             }
-            let mut alike = &*offers & &self.scene.frames.by_pool[pool.index];
+            let mut alike = &*offers & &self.scene.empty_nodes.by_pool[pool.index];
             self.narrow_to_domains(group, &mut alike, best);
             if self.scene.unmet_min_values(pool.index, &alike).is_none() {
                 return Some(best);
@@ -201,9 +206,9 @@ impl Solver<'_, '_> {
     }
 }
 
-/// The offers on which a pod would have the company that it needs, given a bin's crowd.
-fn in_company(attempt: &Attempt, crowd: &Crowd, offers: &SiteSet) -> Option<SiteSet> {
-    let lacking = attempt.company.iter().filter(|&&(tally, _)| crowd.count(tally) == 0);
+/// The offers on which a pod would have the company that it needs, given a bin's tallies.
+fn in_company(attempt: &Attempt, tallies: &Tallies, offers: &SiteSet) -> Option<SiteSet> {
+    let lacking = attempt.company.iter().filter(|&&(tally, _)| tallies.count(tally) == 0);
     let from_daemons: Option<Vec<&SiteSet>> = lacking.map(|(_, daemons)| daemons.as_ref()).collect();
     Some(from_daemons?.into_iter().fold(offers.clone(), |offers, daemons| &offers & daemons))
 }
@@ -212,7 +217,7 @@ impl Scene<'_> {
     /// The first of a pool's `minValues` that its part of `offers` does not meet.
     pub(crate) fn unmet_min_values(&self, pool: usize, offers: &SiteSet) -> Option<Blocker> {
         self.sites.market.pools[pool].spec.min_values.iter().find_map(|(key, &wanted)| {
-            let found = self.sites.column(key).values_of(offers.intersection(&self.frames.by_pool[pool])).len();
+            let found = self.sites.column(key).values_of(offers.intersection(&self.empty_nodes.by_pool[pool])).len();
             (found < wanted).then(|| Blocker::MinValues { key: key.clone(), wanted, found })
         })
     }

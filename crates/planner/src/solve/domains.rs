@@ -2,8 +2,8 @@
 
 use super::{Demand, Solver};
 use crate::{
-    crowd::{Crowd, Marks, Tally},
     scene::{Preference, Rule, RuleKind, SiteSet},
+    tallies::{Marks, Tallies, Tally},
 };
 
 /// What the next pod of a group must keep to, under one set of its preferences.
@@ -16,8 +16,8 @@ pub(super) struct Attempt {
 }
 
 impl Attempt {
-    pub(super) fn admits(&self, crowd: &Crowd) -> bool {
-        crowd.room_for(&self.marks) > 0 && self.company.iter().all(|&(tally, _)| crowd.count(tally) > 0)
+    pub(super) fn admits(&self, tallies: &Tallies) -> bool {
+        tallies.room_for(&self.marks) > 0 && self.company.iter().all(|&(tally, _)| tallies.count(tally) > 0)
     }
 }
 
@@ -170,7 +170,7 @@ impl Solver<'_, '_> {
             let host = sites.host(site);
             !host.is_leaving && (!rule.honors_node_affinity || shape.selects_node(host.name(), host.labels()))
         });
-        let counts: Vec<u32> = hosts.map(|site| self.state.crowd(site).count(rule.counter)).collect();
+        let counts: Vec<u32> = hosts.map(|site| self.state.tallies(site).count(rule.counter)).collect();
         counts.iter().copied().min().filter(|_| counts.len() >= rule.min_domains as usize).unwrap_or(0)
     }
 

@@ -12,8 +12,8 @@ use tenon_model::ShapeDigest;
 
 use super::{Demand, Run, Solver, domains::Attempt};
 use crate::{
-    crowd::Crowd,
-    scene::{Group, Host, KitId, PodRef, SiteSet},
+    scene::{DeviceNeedId, Group, Host, PodRef, SiteSet},
+    tallies::Tallies,
 };
 
 /// The value of the annotation [`keys::BOOKING`]: `digest:count`, joined by commas.
@@ -31,11 +31,11 @@ fn booked(host: &Host<'_>) -> impl Iterator<Item = (ShapeDigest, usize)> {
 }
 
 impl Group<'_> {
-    /// The kits that its next pod takes on a node: its own, and those of shared claims that are not there yet.
-    pub(super) fn kits_on(&self, crowd: &Crowd) -> Vec<KitId> {
+    /// The device needs that its next pod takes on a node: its own, and those of shared claims that are not there yet.
+    pub(super) fn device_needs_on(&self, tallies: &Tallies) -> Vec<DeviceNeedId> {
         let ties = self.rules.iter().filter(|rule| rule.tie.is_some());
-        let shared = self.shared_kits.iter().zip(ties).filter(|(_, tie)| crowd.count(tie.counter) == 0);
-        self.kit.into_iter().chain(shared.map(|(&kit, _)| kit)).collect()
+        let shared = self.shared_device_needs.iter().zip(ties).filter(|(_, tie)| tallies.count(tie.counter) == 0);
+        self.device_need.into_iter().chain(shared.map(|(&device_need, _)| device_need)).collect()
     }
 }
 
@@ -159,7 +159,7 @@ impl Solver<'_, '_> {
                 run.hosts.remove(site);
                 continue;
             }
-            if !attempt.admits(self.state.crowd(site)) {
+            if !attempt.admits(self.state.tallies(site)) {
                 // Without preferences or company to wait for, a node that is too crowded now stays so.
                 if group.preferences.is_empty() && attempt.company.is_empty() && !self.affordable.is_clear() {
                     run.hosts.remove(site);
@@ -187,18 +187,22 @@ impl Solver<'_, '_> {
 
     fn take_devices(&mut self, group: usize, site: usize) -> Result<(), Box<tenon_dra::Refusal>> {
         let group = &self.scene.groups[group];
-        let kits = group.kits_on(self.state.crowd(site));
+        let device_needs = group.device_needs_on(self.state.tallies(site));
         let host = self.scene.sites.host(site);
         let mut allocation = tenon_dra::Allocation::default();
-        if !kits.is_empty() {
-            allocation =
-                self.scene.kits.allocate(&kits, self.state.devices(site), &self.state.shared, &host.allocatable)?;
+        if !device_needs.is_empty() {
+            allocation = self.scene.device_needs.allocate(
+                &device_needs,
+                self.state.devices(site),
+                &self.state.shared,
+                &host.allocatable,
+            )?;
             self.state.take_devices(site, &allocation);
         }
         let drivers = allocation.devices.iter().map(|pick| &*pick.driver);
         let doubt = host.expected.as_ref().and_then(|forecast| forecast.setup.doubt(&group.requests, drivers));
         if allocation.unknown.is_some() || doubt.is_some() {
-            self.probed.insert(group.loadout());
+            self.probed.insert(group.need_counts());
         }
         Ok(())
     }

@@ -5,7 +5,7 @@
 //! packer then turns into the cheapest nodes. Pods that must share a node with others are put into bins directly.
 //!
 //! - `domains`: where affinities and spreads allow a pod.
-//! - `parties`: where to put a pod that others must follow.
+//! - `followers`: where to put a pod that others must follow.
 //! - `hosts`: placing on existing nodes, nominated and booked ones first.
 //! - `bins`: new nodes, and placing on them one pod at a time.
 //! - `batch`: the packer's input and output.
@@ -13,8 +13,8 @@
 mod batch;
 mod bins;
 mod domains;
+mod followers;
 mod hosts;
-mod parties;
 
 use itertools::Itertools;
 use rustc_hash::{FxHashMap, FxHashSet};
@@ -23,7 +23,7 @@ use tenon_model::Price;
 
 use self::{batch::Batch, domains::Attempt};
 pub(crate) use self::{bins::Bin, domains::Verdict, hosts::booking};
-use crate::scene::{Loadout, PodRef, RuleKind, Scene, SiteSet, State};
+use crate::scene::{NeedCounts, PodRef, RuleKind, Scene, SiteSet, State};
 
 /// The pods to place, one list for each group that has any, in the scene's order of groups.
 pub(crate) type Demand = Vec<Vec<PodRef>>;
@@ -77,7 +77,7 @@ pub(crate) struct Solver<'s, 'a> {
     /// By group: an error, on some host, that stops the scheduler from placing its pods anywhere.
     pub errors: FxHashMap<usize, (usize, Box<tenon_dra::Refusal>)>,
     /// The claims for which a node is already on its way to show unknown attributes.
-    pub probed: FxHashSet<Loadout>,
+    pub probed: FxHashSet<NeedCounts>,
     batch: Batch,
     /// The offers that the limits allowed when the current batch began.
     affordable: SiteSet,

@@ -8,7 +8,7 @@ use tenon_catalog::devices::is_efa;
 use tenon_model::device::{Attribute, Device, DeviceState, ResourceSlice, ResourceSliceTemplate, UnknownKind};
 
 use crate::predict::family::Family;
-use crate::predict::kin::kind;
+use crate::predict::other_types::kind;
 use crate::predict::supply::{Supplies, Supply};
 
 /// An attribute whose name holds one of these, in lower case, is new on every node.

@@ -9,24 +9,26 @@ use tenon_model::{
     device::{ClaimSpec, Reach, ResourceSliceTemplate},
 };
 
-use super::{Dimensions, Kits, Loadout, Offer, Outfit, SiteSet, Sites, dimensions::UNLIMITED, groups::admitted};
+use super::{
+    DeviceNeeds, DeviceSetId, Dimensions, NeedCounts, Offer, SiteSet, Sites, dimensions::UNLIMITED, groups::admitted,
+};
 use crate::pack::consume;
 
 /// The room and devices of a new node. Offers that differ only in zone or price share one.
-pub(crate) struct Frame {
+pub(crate) struct EmptyNode {
     pub room: Vec<i64>,
     /// The requests of its DaemonSets' pods.
     pub overhead: Rc<Resources>,
-    pub outfit: Outfit,
+    pub device_set: DeviceSetId,
 }
 
-pub(crate) struct Frames {
-    frames: Vec<Frame>,
+pub(crate) struct EmptyNodes {
+    empty_nodes: Vec<EmptyNode>,
     by_offer: Vec<usize>,
     /// For each dimension, falling amounts and the offers that have at least that much.
     ladders: Vec<Vec<(i64, SiteSet)>>,
-    /// The offers that start out with each outfit.
-    pub outfits: Vec<(Outfit, SiteSet)>,
+    /// The offers that start out with each device set.
+    pub device_sets: Vec<(DeviceSetId, SiteSet)>,
     pub(super) daemons: Vec<Daemon>,
     pub by_pool: Vec<SiteSet>,
     pub available: SiteSet,
@@ -66,30 +68,35 @@ impl Daemon {
     }
 
     /// A pod that asks for a resource that the node lacks stays pending, and takes nothing.
-    pub(super) fn can_start(&self, allocatable: &Resources, kits: &Kits<'_>) -> bool {
+    pub(super) fn can_start(&self, allocatable: &Resources, device_needs: &DeviceNeeds<'_>) -> bool {
         self.shape
             .requests
             .iter()
-            .all(|(name, _)| !name.contains('/') || allocatable.get(name) > 0 || kits.can_serve(name))
+            .all(|(name, _)| !name.contains('/') || allocatable.get(name) > 0 || device_needs.can_serve(name))
     }
 }
 
-impl Frames {
-    pub(super) fn new(snapshot: &Snapshot, dimensions: &Dimensions, sites: &Sites<'_>, kits: &mut Kits<'_>) -> Self {
+impl EmptyNodes {
+    pub(super) fn new(
+        snapshot: &Snapshot,
+        dimensions: &Dimensions,
+        sites: &Sites<'_>,
+        device_needs: &mut DeviceNeeds<'_>,
+    ) -> Self {
         let offers = &sites.market.offers;
         let daemons: Vec<_> =
             snapshot.daemon_sets.values().map(|set| Daemon::new(snapshot, dimensions, sites, set)).collect();
-        let reaches = device_reaches(snapshot, sites, kits);
+        let reaches = device_reaches(snapshot, sites, device_needs);
         let mut builder = Builder {
             attach_limits: attach_limits_by_type(snapshot),
             dimensions,
-            kits,
+            device_needs,
             daemons: &daemons,
             layouts: Vec::new(),
             overheads: FxHashMap::default(),
         };
 
-        let mut frames = Vec::new();
+        let mut empty_nodes = Vec::new();
         let mut known = FxHashMap::default();
         let mut by_offer = Vec::with_capacity(offers.len());
         for (site, offer) in offers.iter().enumerate() {
@@ -98,23 +105,23 @@ impl Frames {
             let reached: Vec<usize> = (0..reaches.len()).filter(|&reach| reaches[reach].contains(site)).collect();
             by_offer.push(*known.entry((Rc::as_ptr(&offer.build), running, reached)).or_insert_with_key(
                 |(_, running, reached)| {
-                    frames.push(builder.frame(offer, running, reached));
-                    frames.len() - 1
+                    empty_nodes.push(builder.empty_node(offer, running, reached));
+                    empty_nodes.len() - 1
                 },
             ));
         }
 
         let those =
             |test: &dyn Fn(&Offer<'_>) -> bool| sites.those((0..offers.len()).filter(|&site| test(&offers[site])));
-        let mut outfits = std::collections::BTreeMap::<Outfit, SiteSet>::new();
-        for (site, &frame) in by_offer.iter().enumerate() {
-            outfits.entry(frames[frame].outfit).or_insert_with(|| sites.none()).insert(site);
+        let mut device_sets = std::collections::BTreeMap::<DeviceSetId, SiteSet>::new();
+        for (site, &empty_node) in by_offer.iter().enumerate() {
+            device_sets.entry(empty_nodes[empty_node].device_set).or_insert_with(|| sites.none()).insert(site);
         }
         Self {
             ladders: (0..dimensions.len())
-                .map(|at| ladder(sites, by_offer.iter().map(|&f| frames[f].room[at])))
+                .map(|at| ladder(sites, by_offer.iter().map(|&f| empty_nodes[f].room[at])))
                 .collect(),
-            outfits: outfits.into_iter().collect(),
+            device_sets: device_sets.into_iter().collect(),
             by_pool: (0..sites.market.pools.len()).map(|pool| those(&|offer| offer.build.pool.index == pool)).collect(),
             available: those(&|offer| offer.offering().available),
             spot: those(&|offer| offer.offering().capacity_type == CapacityType::Spot),
@@ -122,7 +129,7 @@ impl Frames {
             fractions: those(&|offer| offer.instance_type().facts.gpus.as_ref().is_some_and(|g| g.fraction.is_some())),
             rationed: those(&|offer| !offer.build.setup.one_per_container.is_empty()).ones().collect(),
             doubtful: those(&|offer| offer.build.setup.has_doubts()),
-            frames,
+            empty_nodes,
             by_offer,
             daemons,
         }
@@ -132,8 +139,8 @@ impl Frames {
         self.by_offer[offer]
     }
 
-    pub(crate) fn of(&self, offer: usize) -> &Frame {
-        &self.frames[self.by_offer[offer]]
+    pub(crate) fn of(&self, offer: usize) -> &EmptyNode {
+        &self.empty_nodes[self.by_offer[offer]]
     }
 
     /// Keeps the offers that have room for `size`.
@@ -151,11 +158,11 @@ impl Frames {
         }
     }
 
-    /// Keeps the offers whose devices hold a loadout.
-    pub(crate) fn keep_holding(&self, offers: &mut SiteSet, loadout: &Loadout, kits: &Kits<'_>) {
-        for (outfit, outfitted) in self.outfits.iter().filter(|_| !loadout.is_empty()) {
-            if !offers.is_disjoint(outfitted) && !kits.holds(*outfit, loadout) {
-                offers.difference_with(outfitted);
+    /// Keeps the offers whose devices hold some device needs.
+    pub(crate) fn keep_holding(&self, offers: &mut SiteSet, need_counts: &NeedCounts, device_needs: &DeviceNeeds<'_>) {
+        for (device_set, with_device_set) in self.device_sets.iter().filter(|_| !need_counts.is_empty()) {
+            if !offers.is_disjoint(with_device_set) && !device_needs.holds(*device_set, need_counts) {
+                offers.difference_with(with_device_set);
             }
         }
     }
@@ -173,8 +180,9 @@ fn ladder(sites: &Sites<'_>, amounts: impl Iterator<Item = i64>) -> Vec<(i64, Si
 }
 
 /// For each selector by which published devices reach several nodes, the sites that it selects.
-fn device_reaches(snapshot: &Snapshot, sites: &Sites<'_>, kits: &Kits<'_>) -> Vec<SiteSet> {
-    let slices = snapshot.devices.slices.values().filter(|slice| !kits.is_empty() && slice.node_name().is_none());
+fn device_reaches(snapshot: &Snapshot, sites: &Sites<'_>, device_needs: &DeviceNeeds<'_>) -> Vec<SiteSet> {
+    let slices =
+        snapshot.devices.slices.values().filter(|slice| !device_needs.is_empty() && slice.node_name().is_none());
     let reaches =
         slices.flat_map(|slice| slice.reach.iter().chain(slice.devices.iter().flat_map(|device| &device.reach)));
     let selectors: BTreeSet<_> =
@@ -188,10 +196,10 @@ fn attach_limits_by_type(snapshot: &Snapshot) -> FxHashMap<&str, &AttachLimits> 
     snapshot.attach_limits.iter().filter_map(|(node, limits)| Some((instance_type(node)?, &**limits))).collect()
 }
 
-/// Lifts the limit on each resource that DRA serves on a node, since its kit accounts for it.
-pub(super) fn leave_to_dra(room: &mut [i64], dimensions: &Dimensions, kits: &Kits<'_>) {
+/// Lifts the limit on each resource that DRA serves on a node, since its device need accounts for it.
+pub(super) fn leave_to_dra(room: &mut [i64], dimensions: &Dimensions, device_needs: &DeviceNeeds<'_>) {
     for (room, name) in room.iter_mut().zip(dimensions.names()) {
-        if *room == 0 && kits.can_serve(name) {
+        if *room == 0 && device_needs.can_serve(name) {
             *room = UNLIMITED;
         }
     }
@@ -200,9 +208,9 @@ pub(super) fn leave_to_dra(room: &mut [i64], dimensions: &Dimensions, kits: &Kit
 struct Builder<'a, 'k> {
     attach_limits: FxHashMap<&'a str, &'a AttachLimits>,
     dimensions: &'a Dimensions,
-    kits: &'a mut Kits<'k>,
+    device_needs: &'a mut DeviceNeeds<'k>,
     daemons: &'a [Daemon],
-    layouts: Vec<(Layout, Outfit)>,
+    layouts: Vec<(Layout, DeviceSetId)>,
     overheads: FxHashMap<Vec<usize>, Rc<Resources>>,
 }
 
@@ -215,24 +223,25 @@ struct Layout {
 }
 
 impl Builder<'_, '_> {
-    fn frame(&mut self, offer: &Offer<'_>, running: &[usize], reached: &[usize]) -> Frame {
+    fn empty_node(&mut self, offer: &Offer<'_>, running: &[usize], reached: &[usize]) -> EmptyNode {
         let allocatable = &offer.build.allocatable;
         let mut room =
             self.dimensions.room(allocatable, self.attach_limits.get(offer.instance_type().name.as_str()).copied());
-        leave_to_dra(&mut room, self.dimensions, self.kits);
-        let mut outfit = self.outfit(offer, reached);
-        let has_kits = !self.kits.is_empty();
+        leave_to_dra(&mut room, self.dimensions, self.device_needs);
+        let mut device_set = self.device_set(offer, reached);
+        let has_device_needs = !self.device_needs.is_empty();
         let mut started = Vec::new();
         for &index in running {
             let daemon = &self.daemons[index];
-            if !daemon.can_start(allocatable, self.kits) {
+            if !daemon.can_start(allocatable, self.device_needs) {
                 continue;
             }
-            let kit = if has_kits { self.kits.intern(&daemon.claims, &daemon.shape.requests) } else { None };
-            if let Some(kit) = kit {
-                let step = self.kits.step(outfit, kit);
+            let device_need =
+                if has_device_needs { self.device_needs.intern(&daemon.claims, &daemon.shape.requests) } else { None };
+            if let Some(device_need) = device_need {
+                let step = self.device_needs.step(device_set, device_need);
                 let Ok(step) = &*step else { continue };
-                outfit = step.next;
+                device_set = step.next;
             }
             consume(&mut room, &daemon.size, 1);
             started.push(index);
@@ -242,20 +251,22 @@ impl Builder<'_, '_> {
             started.iter().for_each(|&daemon| sum.add(&self.daemons[daemon].shape.requests));
             Rc::new(sum)
         });
-        Frame { room, overhead: Rc::clone(overhead), outfit }
+        EmptyNode { room, overhead: Rc::clone(overhead), device_set }
     }
 
-    fn outfit(&mut self, offer: &Offer<'_>, reached: &[usize]) -> Outfit {
-        let slices = if self.kits.is_empty() { &[][..] } else { &offer.build.setup.slices };
-        let served = offer.build.allocatable.iter().filter(|&(name, amount)| amount > 0 && self.kits.can_serve(name));
+    fn device_set(&mut self, offer: &Offer<'_>, reached: &[usize]) -> DeviceSetId {
+        let slices = if self.device_needs.is_empty() { &[][..] } else { &offer.build.setup.slices };
+        let served =
+            offer.build.allocatable.iter().filter(|&(name, amount)| amount > 0 && self.device_needs.can_serve(name));
         let advertised = served.map(|(name, _)| (name, 1)).collect();
         let layout = Layout { advertised, reached: reached.to_vec(), slices: slices.to_vec() };
-        if let Some((_, outfit)) = self.layouts.iter().find(|(known, _)| *known == layout) {
-            return *outfit;
+        if let Some((_, device_set)) = self.layouts.iter().find(|(known, _)| *known == layout) {
+            return *device_set;
         }
-        let outfit =
-            self.kits.add_outfit(self.kits.allocator.predicted(slices, &offer.labels()), layout.advertised.clone());
-        self.layouts.push((layout, outfit));
-        outfit
+        let device_set = self
+            .device_needs
+            .add_device_set(self.device_needs.allocator.predicted(slices, &offer.labels()), layout.advertised.clone());
+        self.layouts.push((layout, device_set));
+        device_set
     }
 }

@@ -21,7 +21,7 @@ impl Marks {
 
 /// The tallies of one node.
 #[derive(Clone, Debug, Default)]
-pub(crate) struct Crowd(Vec<Entry>);
+pub(crate) struct Tallies(Vec<Entry>);
 
 #[derive(Clone, Copy, Debug)]
 struct Entry {
@@ -30,7 +30,7 @@ struct Entry {
     cap: u32,
 }
 
-impl Crowd {
+impl Tallies {
     pub(crate) fn count(&self, tally: Tally) -> u32 {
         self.get(tally).count
     }
@@ -88,18 +88,18 @@ mod tests {
         let shy = Marks { counted: vec![], caps: vec![(7, 0)] };
         let loud = Marks { counted: vec![7], caps: vec![] };
         for (first, second) in [(&shy, &loud), (&loud, &shy)] {
-            let mut crowd = Crowd::default();
-            crowd.add(first, 1);
-            assert_eq!(crowd.room_for(second), 0);
-            assert!(crowd.room_for(first) > 1000);
+            let mut tallies = Tallies::default();
+            tallies.add(first, 1);
+            assert_eq!(tallies.room_for(second), 0);
+            assert!(tallies.room_for(first) > 1000);
         }
     }
 
     #[test]
     fn a_pod_counts_against_its_own_cap() {
         let spread = Marks { counted: vec![1], caps: vec![(1, 3)] };
-        let mut crowd = Crowd::default();
-        crowd.add(&spread, 1);
-        assert_eq!(crowd.room_for(&spread), 2);
+        let mut tallies = Tallies::default();
+        tallies.add(&spread, 1);
+        assert_eq!(tallies.room_for(&spread), 2);
     }
 }

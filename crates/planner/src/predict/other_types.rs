@@ -21,22 +21,22 @@ const OF_THE_MACHINE: [&str; 6] = ["pci", "numa", "instanceType", "deviceId", "t
 
 impl Predictor<'_> {
     /// What the lessons of the pool's other types say of this one. Those of the same model come last, and so win.
-    pub(super) fn learn_from_kin(&self, launch: Launch, supplies: &mut Supplies) {
+    pub(super) fn learn_from_other_types(&self, launch: Launch, supplies: &mut Supplies) {
         let facts = &*launch.instance_type.facts;
         if !facts.is_accelerated() {
             return;
         }
         let findings = self.pool_findings(launch.pool);
         let lessons = findings.iter().filter(|(_, finding)| !finding.lesson.is_empty());
-        let mut kin: Vec<_> =
+        let mut other_types: Vec<_> =
             lessons.filter_map(|(name, finding)| Some((self.catalog.facts(name)?, &finding.lesson))).collect();
-        kin.retain(|(other, _)| other.name != facts.name && other.is_accelerated());
-        if kin.is_empty() {
+        other_types.retain(|(other, _)| other.name != facts.name && other.is_accelerated());
+        if other_types.is_empty() {
             return;
         }
         let basis = self.basis(launch);
-        kin.sort_by_key(|(other, _)| is_same_model(facts, other));
-        for (other, lesson) in kin.into_iter().filter(|(_, lesson)| lesson.basis == basis) {
+        other_types.sort_by_key(|(other, _)| is_same_model(facts, other));
+        for (other, lesson) in other_types.into_iter().filter(|(_, lesson)| lesson.basis == basis) {
             let accelerators = || supplies.families.iter().filter(|supply| supply.family != Family::Efa);
             let carried = Lesson {
                 resources: accelerators()
