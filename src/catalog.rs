@@ -1,20 +1,29 @@
 //! `tenon catalog`: the built-in instance types, their prices and the devices that they will publish.
 
-use std::collections::BTreeMap;
-use std::io::{self, Write};
+use std::{
+    collections::BTreeMap,
+    io::{self, Write},
+};
 
 use k8s_openapi::apimachinery::pkg::api::resource::Quantity;
 use serde::Serialize;
 use tenon_api::EC2NodeClass;
 use tenon_aws::Aws;
 use tenon_catalog::{Catalog, InstanceFacts, InstanceType, PRICES_DATE, PRICES_REGION};
-use tenon_controller::cloud::Offers;
-use tenon_model::device::ResourceSliceTemplate;
-use tenon_model::{Labels, Price, Resources};
+use tenon_cloud::Offers;
+use tenon_model::{Labels, Price, Resources, device::ResourceSliceTemplate};
 
-use crate::outcome::{Verdict, bad_usage};
-use crate::output::table::{self, Column::Left, Column::Right};
-use crate::output::{self, FAINT, Format, HEADING, Report, words};
+use crate::{
+    outcome::{Verdict, bad_usage},
+    output::{
+        self, FAINT, Format, HEADING, Report,
+        table::{
+            self,
+            Column::{Left, Right},
+        },
+        words,
+    },
+};
 
 #[derive(clap::Args)]
 pub(crate) struct Args {

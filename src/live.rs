@@ -2,19 +2,19 @@
 //!
 //! They answer as the installed controller would, so its settings are taken from its Deployment.
 
-use std::sync::Arc;
-use std::time::Duration;
+use std::{sync::Arc, time::Duration};
 
 use anyhow::Context;
 use clap::{CommandFactory, FromArgMatches, Parser};
 use k8s_openapi::api::apps::v1::Deployment;
-use kube::api::{Api, ListParams};
-use kube::config::KubeConfigOptions;
-use kube::{Client, Config, ResourceExt};
+use kube::{
+    Client, Config, ResourceExt,
+    api::{Api, ListParams},
+    config::KubeConfigOptions,
+};
 use tenon_catalog::{Catalog, PRICES_REGION};
-use tenon_controller::cloud::Cloud;
-use tenon_controller::inventory::Inventory;
-use tenon_controller::{Settings, cache, headroom};
+use tenon_cloud::Cloud;
+use tenon_controller::{Settings, cache, headroom, inventory::Inventory};
 use tenon_model::{ObjectRef, Snapshot};
 use tenon_planner::Warning;
 

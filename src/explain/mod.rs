@@ -6,23 +6,27 @@ mod node;
 mod pod;
 mod pool;
 
-use std::fmt::Display;
-use std::io::{self, Write};
-use std::time::Duration;
+use std::{
+    fmt::Display,
+    io::{self, Write},
+    time::Duration,
+};
 
 use jiff::Timestamp;
 use k8s_openapi::api::core::v1::Event;
 use kube::api::{Api, ListParams};
 use serde::Serialize;
 use tenon_catalog::Catalog;
-use tenon_controller::runtime::elapsed;
 use tenon_controller::{Settings, provision};
 use tenon_model::{Key, ObjectKey, ObjectRef, Snapshot, Stored};
 use tenon_planner::Options;
+use tenon_policy::time::elapsed;
 
-use crate::live::{self, Cluster, ClusterArgs};
-use crate::outcome::{Verdict, bad_usage};
-use crate::output::{self, FAINT, Format, HEADING, Report, paragraph, printable, words};
+use crate::{
+    live::{self, Cluster, ClusterArgs},
+    outcome::{Verdict, bad_usage},
+    output::{self, FAINT, Format, HEADING, Report, paragraph, printable, words},
+};
 
 #[derive(clap::Args)]
 pub(crate) struct Args {

@@ -2,15 +2,19 @@
 
 use std::sync::Arc;
 
-use tenon_api::keys;
-use tenon_api::nodeclaim::{
-    DISRUPTION_REASON, DRAINED, DRIFTED, INITIALIZED, INSTANCE_TERMINATING, LAUNCHED, REGISTERED, VOLUMES_DETACHED,
+use tenon_api::{
+    keys,
+    nodeclaim::{
+        DISRUPTION_REASON, DRAINED, DRIFTED, INITIALIZED, INSTANCE_TERMINATING, LAUNCHED, REGISTERED, VOLUMES_DETACHED,
+    },
 };
-use tenon_controller::disruption::planner_settings;
-use tenon_controller::lifecycle::{self, Deadlines, Inspector};
-use tenon_controller::runtime::{after, elapsed};
+use tenon_controller::{
+    disruption::planner_settings,
+    lifecycle::{self, Deadlines, Inspector},
+};
 use tenon_model::{Machine, Node, NodeClaim, Pod};
 use tenon_planner::disruption;
+use tenon_policy::time::{after, elapsed};
 
 use super::{Explanation, View};
 use crate::output::words;

@@ -5,7 +5,7 @@ use base64::{Engine, engine::general_purpose::STANDARD};
 use clap::{ArgAction, builder::NonEmptyStringValueParser};
 use tenon_aws::Aws;
 use tenon_catalog::Overhead;
-use tenon_controller::{cloud, settings::switch};
+use tenon_controller::{cluster, settings::switch};
 
 #[derive(clap::Args)]
 #[command(next_help_heading = "AWS")]
@@ -55,7 +55,7 @@ impl AwsArgs {
             cluster_name: self.cluster_name.clone(),
             cluster_endpoint: given(&self.cluster_endpoint),
             cluster_ca_bundle: given(&self.cluster_ca_bundle).or_else(|| config.root_cert.as_deref().map(ca_bundle)),
-            cluster_dns: cloud::cluster_dns(client).await,
+            cluster_dns: cluster::cluster_dns(client).await,
             isolated_vpc: self.isolated_vpc,
             interruption_queue: given(&self.interruption_queue),
             reserved_capacity,

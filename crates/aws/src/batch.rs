@@ -6,10 +6,8 @@ use std::{
     time::Duration,
 };
 
-use tenon_controller::{
-    cloud::{CloudError, CloudResult, record_batch},
-    runtime::metrics::Metrics,
-};
+use tenon_cloud::{CloudError, CloudResult, record_batch};
+use tenon_metrics::Metrics;
 use tokio::{
     sync::{mpsc, oneshot},
     time::Instant,

@@ -9,7 +9,7 @@ use aws_sdk_ec2::{
 use aws_smithy_async::future::pagination_stream::PaginationStream;
 use jiff::Timestamp;
 use parking_lot::Mutex;
-use tenon_controller::cloud::{CloudError, CloudResult, ErrorKind};
+use tenon_cloud::{CloudError, CloudResult, ErrorKind};
 use tokio::time::Instant;
 
 /// The EC2 client, held to EC2's request rates.

@@ -18,7 +18,7 @@ use tenon_api::{
     keys,
 };
 use tenon_catalog::{PlacementGroup, PlacementStrategy};
-use tenon_controller::cloud::{Classes, CloudResult, FoundReservation, FoundSubnet, KubernetesVersion, LaunchSpec};
+use tenon_cloud::{Classes, CloudResult, FoundReservation, FoundSubnet, KubernetesVersion, LaunchSpec};
 
 use crate::{
     Aws,

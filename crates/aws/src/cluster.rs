@@ -3,7 +3,7 @@
 use std::net::IpAddr;
 
 use tenon_api::ec2nodeclass::AmiFamily;
-use tenon_controller::cloud::{CloudError, CloudResult};
+use tenon_cloud::{CloudError, CloudResult};
 
 use crate::{Aws, call::call};
 

@@ -8,7 +8,7 @@ use aws_sdk_ec2::{
 };
 use jiff::Timestamp;
 use tenon_api::keys;
-use tenon_controller::cloud::{
+use tenon_cloud::{
     Choice, CloudError, CloudResult, ErrorKind, Instance, InstanceState, LAUNCH_TOKEN_TAG, LaunchFailure,
     LaunchOutcome, LaunchRequest, LaunchSpec, Market, TemplateChoices,
 };

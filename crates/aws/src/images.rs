@@ -10,7 +10,7 @@ use tenon_api::{
     keys,
 };
 use tenon_catalog::{Arch, labels};
-use tenon_controller::cloud::{CloudError, CloudResult, KubernetesVersion};
+use tenon_cloud::{CloudError, CloudResult, KubernetesVersion};
 
 use crate::{
     Aws,

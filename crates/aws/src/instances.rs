@@ -7,11 +7,11 @@ use aws_sdk_ec2::{
     operation::describe_instances::DescribeInstancesOutput,
     types::{self as ec2, Filter, InstanceLifecycleType, InstanceStateName},
 };
-use tenon_controller::cloud::{
+use tenon_cloud::{
     CloudError, CloudResult, ErrorKind, Health, Instance, InstanceState, Instances, LAUNCH_TOKEN_TAG, LaunchOutcome,
     LaunchRequest, LaunchSpec, NODE_CLAIM_TAG,
 };
-use tenon_controller::runtime::metrics::Metrics;
+use tenon_metrics::Metrics;
 use tenon_model::CapacityType;
 
 use crate::{

@@ -4,7 +4,7 @@ use std::collections::BTreeMap;
 
 use async_trait::async_trait;
 use aws_sdk_ec2::types::{InstanceStatus, InstanceStatusSummary};
-use tenon_controller::cloud::{Check, CloudError, CloudResult, Health, Interruptions, Message};
+use tenon_cloud::{Check, CloudError, CloudResult, Health, Interruptions, Message};
 
 use crate::{
     Aws,

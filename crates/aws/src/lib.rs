@@ -1,4 +1,4 @@
-//! The controller's [`Cloud`](tenon_controller::cloud::Cloud), through the AWS SDK.
+//! The controller's [`Cloud`](tenon_cloud::Cloud), through the AWS SDK.
 //!
 //! | Module | Job |
 //! |---|---|
@@ -31,7 +31,7 @@ use std::{collections::HashMap, net::IpAddr, sync::Arc, time::Duration};
 
 use aws_config::{Region, timeout::TimeoutConfig};
 use parking_lot::Mutex;
-use tenon_controller::cloud::{CloudError, CloudResult, Health, Instance};
+use tenon_cloud::{CloudError, CloudResult, Health, Instance};
 use tokio::{sync::OnceCell, time::Instant};
 
 use crate::{

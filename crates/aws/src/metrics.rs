@@ -22,7 +22,7 @@ use aws_smithy_runtime_api::{
     },
 };
 use aws_smithy_types::config_bag::{ConfigBag, Storable, StoreReplace};
-use tenon_controller::runtime::metrics::{Counter, Histogram, Labels, Metrics};
+use tenon_metrics::{Counter, Histogram, Labels, Metrics};
 
 static REQUESTS: Counter = Counter::new("aws_sdk_go_request", "Requests to AWS");
 static REQUEST_TIME: Histogram =

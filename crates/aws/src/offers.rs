@@ -13,7 +13,7 @@ use aws_sdk_ec2::{
 use aws_sdk_pricing::types::{Filter, FilterType};
 use serde_json::Value;
 use tenon_catalog::{InstanceFacts, ZonalPrices};
-use tenon_controller::cloud::{CloudResult, Offers};
+use tenon_cloud::{CloudResult, Offers};
 use tenon_model::Price;
 
 use crate::{Aws, call::call, facts, tags::filter};

@@ -6,7 +6,7 @@ use aws_sdk_iam::types::{InstanceProfile, Tag};
 use jiff::{SignedDuration, Timestamp};
 use kube::ResourceExt;
 use tenon_api::{EC2NodeClass, keys};
-use tenon_controller::cloud::{CloudResult, digest};
+use tenon_cloud::{CloudResult, digest};
 
 use crate::{
     Aws,

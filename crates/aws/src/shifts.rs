@@ -3,7 +3,7 @@
 use std::collections::BTreeSet;
 
 use aws_sdk_arczonalshift::types::{AppliedStatus, AutoshiftAppliedStatus};
-use tenon_controller::cloud::{CloudError, CloudResult};
+use tenon_cloud::{CloudError, CloudResult};
 
 use crate::{Aws, call::call};
 

@@ -5,7 +5,7 @@ use std::collections::BTreeMap;
 use aws_sdk_ec2::types::{Filter, ResourceType, Tag, TagSpecification};
 use kube::ResourceExt;
 use tenon_api::{EC2NodeClass, keys};
-use tenon_controller::cloud::{CloudError, CloudResult, NODE_CLAIM_TAG};
+use tenon_cloud::{CloudError, CloudResult, NODE_CLAIM_TAG};
 
 pub(crate) type Tags = BTreeMap<String, String>;
 

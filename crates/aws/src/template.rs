@@ -8,7 +8,7 @@ use jiff::Timestamp;
 use serde::Serialize;
 use tenon_api::ec2nodeclass::{BlockDeviceMapping, EC2NodeClassSpec, HttpTokens, InterfaceType, Toggle};
 use tenon_catalog::{Network, capacity};
-use tenon_controller::cloud::{Candidate, CloudResult, LaunchSpec, Market, digest};
+use tenon_cloud::{Candidate, CloudResult, LaunchSpec, Market, digest};
 use tenon_model::Quantity;
 use tokio::time::Instant;
 

@@ -2,14 +2,17 @@
 
 use std::sync::Arc;
 
+use tenon_cloud::Cloud;
+use tenon_metrics::Metrics;
+
 use crate::{
     Settings,
     cache::Cache,
-    cloud::{Cloud, RecentVersion},
+    cluster::RecentVersion,
     inventory::Inventory,
     opening::Withheld,
     provision::Placements,
-    runtime::{api::ApiServer, events::Events, leader::Leadership, metrics::Metrics},
+    runtime::{api::ApiServer, events::Events, leader::Leadership},
     stall::Stall,
 };
 

@@ -1,6 +1,6 @@
 //! Failures of a step. A node that cannot be had is not one of them: that is a condition or an Event.
 
-use crate::cloud::CloudError;
+use tenon_cloud::CloudError;
 
 pub type Result<T, E = Error> = std::result::Result<T, E>;
 

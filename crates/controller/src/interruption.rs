@@ -10,17 +10,17 @@ use itertools::Itertools;
 use jiff::Timestamp;
 use tenon_api::keys;
 use tenon_catalog::labels::RESERVATION_ID;
+use tenon_cloud::{Check, ErrorKind, Health, InstanceState, Message, NoticeKind, instance_id};
+use tenon_metrics::{Counter, Histogram};
 use tenon_model::NodeClaim;
+use tenon_policy::time::elapsed;
 
 use crate::{
     Context, Result,
-    cloud::{Check, ErrorKind, Health, InstanceState, Message, NoticeKind, instance_id},
     disruption::{Removal, remove},
     runtime::{
-        elapsed,
         events::{Event, Subject},
         jobs::Jobs,
-        metrics::{Counter, Histogram},
         reconciler::Reconciler,
     },
 };

@@ -6,7 +6,7 @@
 //!
 //! - [`inventory`] knows what EC2 sells, and [`nodeclass`] what each class selects.
 //! - [`nodepool`] says whether a pool can be used, and [`brake`] whether it has been wasting launches.
-//! - [`provision`] turns pending pods into NodeClaims, and `launch` turns those into instances, through [`cloud`].
+//! - [`provision`] turns pending pods into NodeClaims, and `launch` turns those into instances, through the `Cloud`.
 //! - [`lifecycle`] registers and initializes their Nodes, or says why it cannot. `opening` lets pods on in turn.
 //! - [`disruption`] decides when a working node goes, unless `interruption` hears from AWS that it must.
 //! - `request` answers ProvisioningRequests, and [`headroom`] keeps static pools and CapacityBuffers.
@@ -16,11 +16,10 @@
 
 pub mod brake;
 pub mod cache;
-pub mod cloud;
+pub mod cluster;
 mod context;
 mod devices;
 pub mod disruption;
-pub mod doctor;
 mod error;
 pub mod headroom;
 mod interruption;
@@ -33,7 +32,6 @@ mod observe;
 mod opening;
 mod overlay;
 pub mod provision;
-pub mod purpose;
 mod request;
 mod run;
 pub mod runtime;

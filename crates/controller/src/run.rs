@@ -10,20 +10,20 @@ use std::{
 
 use kube::Client;
 use tenon_catalog::Overhead;
+use tenon_cloud::Cloud;
+use tenon_metrics::Metrics;
 use tokio::task::JoinSet;
 use tracing::info;
 
 use crate::{
     Context, Error, Result, Settings,
     cache::{self, Cache},
-    cloud::Cloud,
     inventory::Inventory,
     observe,
     runtime::{
         api::ApiServer,
         events::{Events, Outbox},
         leader::{Election, Leadership},
-        metrics::Metrics,
         reconciler::{Reconciler, drive},
         server,
     },

@@ -115,7 +115,7 @@ pub struct Settings {
 }
 
 impl Settings {
-    pub(crate) fn lease_namespace(&self) -> &str {
+    pub fn lease_namespace(&self) -> &str {
         self.leader_election_namespace.as_deref().filter(|name| !name.is_empty()).unwrap_or(&self.system_namespace)
     }
 }

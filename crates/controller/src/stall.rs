@@ -4,13 +4,11 @@ use std::time::Duration;
 
 use parking_lot::Mutex;
 use tenon_api::duration::spell;
+use tenon_metrics::{Gauge, Metrics};
 use tokio::time::Instant;
 use tracing::error;
 
-use crate::{
-    cache::Cache,
-    runtime::metrics::{Gauge, Metrics},
-};
+use crate::cache::Cache;
 
 /// Longer than any healthy start or plan.
 const PATIENCE: Duration = Duration::from_secs(20);

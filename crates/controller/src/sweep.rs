@@ -16,19 +16,19 @@ use tenon_api::{
     Condition,
     nodeclaim::{INITIALIZED, LAUNCHED, REGISTERED},
 };
+use tenon_cloud::{ErrorKind, Instance, InstanceState, instance_id};
+use tenon_metrics::Counter;
 use tenon_model::{Machine, Node, NodeClaim, Snapshot};
+use tenon_policy::time::elapsed;
 use tracing::{info, warn};
 
 use crate::{
     Context, Result, cache,
-    cloud::{ErrorKind, Instance, InstanceState, instance_id},
     launch::Record,
     lifecycle::{self, Ending, has_finalizer},
     runtime::{
-        elapsed,
         events::{Event, Subject},
         jobs::Jobs,
-        metrics::Counter,
         reconciler::Reconciler,
     },
 };

@@ -65,7 +65,7 @@ pub(super) fn join(parts: &[Part]) -> String {
     let mut boundary = "//".to_owned();
     let occurs = |line: &str| parts.iter().any(|part| part.body.contains(line) || part.headers.contains(line));
     while occurs(&format!("--{boundary}")) {
-        boundary = format!("//{}", tenon_controller::cloud::digest(&boundary));
+        boundary = format!("//{}", tenon_cloud::digest(&boundary));
     }
     let mut document = format!("MIME-Version: 1.0\nContent-Type: multipart/mixed; boundary=\"{boundary}\"\n\n");
     for Part { headers, body } in parts {

@@ -13,7 +13,7 @@ use tenon_api::{
     keys,
 };
 use tenon_catalog::labels::NVIDIA_GPU_PRESENT;
-use tenon_controller::cloud::{Candidate, CloudError, CloudResult, LaunchSpec};
+use tenon_cloud::{Candidate, CloudError, CloudResult, LaunchSpec};
 use tenon_model::{Labels, Taint};
 
 use crate::cluster::Cluster;

@@ -7,8 +7,7 @@ use std::{
 
 use jiff::Timestamp;
 use serde::{Deserialize, Serialize};
-
-use crate::runtime::{after, elapsed};
+use tenon_policy::time::{after, elapsed};
 
 const VERSION: u32 = 1;
 /// Annotations are limited in size. The shapes that failed last are kept.

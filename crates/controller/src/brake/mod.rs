@@ -14,12 +14,15 @@ use std::{
 use jiff::Timestamp;
 use kube::ResourceExt;
 use tenon_api::{ConditionStatus, keys, nodeclaim::INITIALIZED};
+use tenon_metrics::Counter;
 use tenon_model::{NodeClaim, NodePool, Snapshot};
 use tenon_planner::Throttle;
+use tenon_policy::purpose::Purpose;
 use tracing::warn;
 
+use crate::{Context, Result};
+
 pub use self::ledger::{Failure, Ledger, Strikes};
-use crate::{Context, Result, purpose::Purpose, runtime::metrics::Counter};
 
 static FRUITLESS: Counter = Counter::new("tenon_fruitless_launches", "NodeClaims that served none of their pods");
 

@@ -5,6 +5,7 @@ use std::{collections::HashMap, sync::Arc, time::Duration};
 use async_trait::async_trait;
 use kube::ResourceExt;
 use tenon_api::{self as api, keys};
+use tenon_metrics::{Gauge, owned};
 use tenon_model::{NodePool, Resources, Snapshot, device::ResourceSlice};
 use tenon_planner::predict::{Findings, Lessons, Predictor};
 use tokio::time::Instant;
@@ -14,7 +15,6 @@ use crate::{
     runtime::{
         events::{Event, Subject},
         jobs::Jobs,
-        metrics::{Gauge, owned},
         reconciler::Reconciler,
     },
 };

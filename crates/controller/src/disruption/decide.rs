@@ -15,6 +15,7 @@ use tenon_planner::{
     NewNode, Options,
     disruption::{self as planner, Decision, Reason, why_pod_stays},
 };
+use tenon_policy::purpose::{Opening, Purpose};
 
 use super::record::{Cause, Record};
 use crate::{
@@ -22,7 +23,6 @@ use crate::{
     brake::{self, Brake},
     lifecycle::is_work,
     provision,
-    purpose::{Opening, Purpose},
 };
 
 pub(super) struct Move {

@@ -6,9 +6,10 @@ use jiff::Timestamp;
 use tenon_api::{Conditions, condition::READY, ec2nodeclass::EC2NodeClassStatus, keys, nodeclaim::DRIFTED};
 use tenon_catalog::{Catalog, image_for, labels};
 use tenon_model::{CapacityType, Machine, NodeClaim, NodeClass, NodePool, Requirement, canonical_key};
+use tenon_policy::time::elapsed;
 
 use super::listing::Attachments;
-use crate::{nodeclass, nodepool, runtime::elapsed};
+use crate::{nodeclass, nodepool};
 
 /// EC2's listings can lag behind what it launches.
 const TYPE_GRACE: Duration = Duration::from_hours(1);

@@ -7,12 +7,10 @@ use std::{
 };
 
 use parking_lot::Mutex;
+use tenon_cloud::{Instance, instance_id};
 use tenon_model::{CapacityType, NodeClaim};
 
-use crate::{
-    Context, Result,
-    cloud::{Instance, instance_id},
-};
+use crate::{Context, Result};
 
 #[derive(Debug, PartialEq, Eq, Hash)]
 pub(super) struct Attachments {

@@ -14,9 +14,10 @@ use tenon_api::{
     nodeclaim::{CONSOLIDATABLE, DRIFTED, INITIALIZED},
 };
 use tenon_model::{NodeClaim, NodePool, Pod};
+use tenon_policy::time::after;
 
 use super::{drift::Verdict, health::Fault};
-use crate::{lifecycle::set_condition, runtime::after};
+use crate::lifecycle::set_condition;
 
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub(super) struct Marks {

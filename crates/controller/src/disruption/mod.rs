@@ -30,9 +30,8 @@ use jiff::Timestamp;
 use tenon_api::{keys, nodeclaim::DISRUPTION_REASON};
 use tenon_model::Snapshot;
 use tenon_planner::disruption::Stay;
+use tenon_policy::time::{after, elapsed};
 
-pub use self::decide::planner_settings;
-pub(crate) use self::removal::{Removal, remove};
 use self::{
     decide::{Decider, Move},
     listing::Listing,
@@ -44,8 +43,11 @@ use self::{
 use crate::{
     Context, Result,
     cache::CATALOG,
-    runtime::{after, elapsed, jobs::Jobs, reconciler::Reconciler},
+    runtime::{jobs::Jobs, reconciler::Reconciler},
 };
+
+pub use self::decide::planner_settings;
+pub(crate) use self::removal::{Removal, remove};
 
 const TOPICS: &[&str] =
     &["Pod", "Node", "NodeClaim", "NodePool", "EC2NodeClass", "PodDisruptionBudget", "ResourceSlice", CATALOG];

@@ -9,6 +9,7 @@ use jiff::Timestamp;
 use k8s_openapi::api::core::v1 as core;
 use kube::ResourceExt;
 use tenon_api::{self as api, Condition, ConditionStatus, Conditions, keys, nodeclaim::DISRUPTION_REASON};
+use tenon_metrics::Counter;
 use tenon_model::{Effect, NodeClaim, Snapshot, Taint};
 use tracing::info;
 
@@ -23,10 +24,7 @@ use crate::{
     Context, Result,
     lifecycle::{is_work, set_condition},
     provision,
-    runtime::{
-        events::{Event, Subject},
-        metrics::Counter,
-    },
+    runtime::events::{Event, Subject},
     termination::live_pods,
 };
 

@@ -4,9 +4,8 @@ use std::{sync::Arc, time::Duration};
 
 use futures::FutureExt;
 use jiff::Timestamp;
+use tenon_policy::time::{after, elapsed};
 use tokio::sync::Notify;
-
-use crate::runtime::{after, elapsed};
 
 /// In a busy cluster, the pause is this many times as long as the search.
 const BUSY_FACTOR: u32 = 5;

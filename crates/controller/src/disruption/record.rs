@@ -8,10 +8,12 @@ use tenon_api::{
     keys,
     nodeclaim::{INITIALIZED, LAUNCHED, REGISTERED},
 };
+use tenon_cloud::digest;
 use tenon_model::{Node, NodeClaim, Pod, Snapshot};
 use tenon_planner::disruption::Reason;
+use tenon_policy::time::elapsed;
 
-use crate::{brake, cloud::digest, opening, runtime::elapsed};
+use crate::{brake, opening};
 
 /// A pod that kube-scheduler placed just before it saw the taint is bound within this.
 const SETTLE: Duration = Duration::from_secs(2);

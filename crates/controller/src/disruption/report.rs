@@ -7,18 +7,16 @@ use std::{
 
 use jiff::Timestamp;
 use tenon_api::nodeclaim::{CONSOLIDATABLE, DRIFTED};
+use tenon_metrics::{Gauge, Histogram, owned};
 use tenon_model::{NodeClaim, Snapshot};
 use tenon_planner::disruption::{Decision, Reason, Stay, allowances};
+use tenon_policy::time::elapsed;
 
 use super::{record::Cause, removal::announce};
 use crate::{
     Context,
     lifecycle::is_work,
-    runtime::{
-        elapsed,
-        events::{Event, Subject},
-        metrics::{Gauge, Histogram, owned},
-    },
+    runtime::events::{Event, Subject},
 };
 
 /// Long, so that a cluster at rest writes nothing. `tenon explain` tells at any time.

@@ -7,6 +7,7 @@ use tenon_api::{duration, ec2nodeclass::ReservationState, keys};
 use tenon_catalog::{Catalog, labels};
 use tenon_model::{CapacityType, Machine, NodeClaim, NodePool, Pod, Snapshot};
 use tenon_planner::disruption::{Protection, why_pod_stays};
+use tenon_policy::time::after;
 
 use super::{
     Removal,
@@ -15,7 +16,6 @@ use super::{
     listing::{Attachments, Listing},
     marks::{Activity, Marks},
 };
-use crate::runtime::after;
 
 pub(super) struct Review<'a> {
     pub(super) claim: &'a NodeClaim,

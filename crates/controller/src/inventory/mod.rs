@@ -9,6 +9,7 @@ use kube::ResourceExt;
 use parking_lot::Mutex;
 use tenon_api::EC2NodeClass;
 use tenon_catalog::{Catalog, Overhead, PlacementGroup, Zone};
+use tenon_cloud::{Cloud, CloudError, CloudResult, FoundReservation, LaunchOutcome, LaunchRequest};
 use tenon_model::Snapshot;
 use tokio::{
     sync::{Notify, watch},
@@ -17,7 +18,6 @@ use tokio::{
 use tracing::{info, warn};
 
 use self::shortages::Shortages;
-use crate::cloud::{Cloud, CloudError, CloudResult, FoundReservation, LaunchOutcome, LaunchRequest};
 
 const TYPES_AND_LIST_PRICES_EVERY: Duration = Duration::from_hours(12);
 const SPOT_PRICES_EVERY: Duration = Duration::from_hours(1);

@@ -2,11 +2,11 @@
 
 use std::{collections::BTreeSet, time::Duration};
 
+use tenon_cloud::CloudResult;
 use tokio::time::sleep;
 use tracing::{info, warn};
 
 use super::Inventory;
-use crate::cloud::CloudResult;
 
 const EVERY: Duration = Duration::from_secs(30);
 

@@ -6,10 +6,9 @@ use std::{
 };
 
 use tenon_catalog::{Catalog, QuotaGroup, Shortage};
+use tenon_cloud::{ErrorKind, LaunchFailure, LaunchOutcome, LaunchRequest};
 use tenon_model::CapacityType;
 use tokio::time::Instant;
-
-use crate::cloud::{ErrorKind, LaunchFailure, LaunchOutcome, LaunchRequest};
 
 /// GPU capacity comes and goes within the hour, so the wait stops growing at 16 times the first.
 const MOST_DOUBLINGS: u32 = 4;
@@ -102,7 +101,7 @@ mod tests {
     use tenon_api::EC2NodeClass;
 
     use super::*;
-    use crate::cloud::CloudError;
+    use tenon_cloud::CloudError;
 
     const MINUTE: Duration = Duration::from_mins(1);
 

@@ -10,19 +10,17 @@ use tenon_api::{
     nodeclaim::{LAUNCHED, REGISTERED},
 };
 use tenon_catalog::{InstanceType, labels::is_decided_by_offering};
+use tenon_cloud::{CloudError, Instance, LaunchOutcome, LaunchSpec};
+use tenon_metrics::Counter;
 use tenon_model::{NodeClaim, Resources};
+use tenon_policy::time::elapsed;
 use tracing::info;
 
 use super::Record;
 use crate::{
     Context, Result,
-    cloud::{CloudError, Instance, LaunchOutcome, LaunchSpec},
     lifecycle::{add_finalizer, set_condition},
-    runtime::{
-        elapsed,
-        events::{Event, Subject},
-        metrics::Counter,
-    },
+    runtime::events::{Event, Subject},
 };
 
 const MAX_ERROR_BYTES: usize = 600;

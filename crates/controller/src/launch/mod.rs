@@ -16,17 +16,18 @@ use async_trait::async_trait;
 use jiff::Timestamp;
 use tenon_api::{Condition, ConditionStatus, Conditions, EC2NodeClass, condition::READY, nodeclaim::LAUNCHED};
 use tenon_catalog::ClassTypes;
+use tenon_cloud::{LaunchSpec, NothingToLaunch, record_batch};
 use tenon_model::{NodeClaim, Snapshot};
 use tokio::time::Instant;
 
-pub(crate) use self::record::Record;
 use crate::{
     Context, Result,
     cache::CATALOG,
-    cloud::{LaunchSpec, NothingToLaunch, record_batch},
     lifecycle::{self, Ending},
     runtime::{jobs::Jobs, reconciler::Reconciler},
 };
+
+pub(crate) use self::record::Record;
 
 const STEP: &str = "launch";
 /// Every member's record names all the others, so the cost of a launch grows with the square of this.

@@ -7,9 +7,8 @@
 use jiff::Timestamp;
 use serde::{Deserialize, Serialize};
 use tenon_api::keys;
+use tenon_cloud::LaunchRequest;
 use tenon_model::{NodeClaim, Snapshot};
-
-use crate::cloud::LaunchRequest;
 
 /// Fields may be added with a default, but never changed.
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]

@@ -10,13 +10,11 @@ use tenon_api::{
     nodeclaim::{LAUNCHED, REGISTERED},
 };
 use tenon_catalog::labels::GPU_MANUFACTURER;
+use tenon_cloud::{Health, Instance, InstanceState, KubernetesVersion, instance_id};
 use tenon_model::NodeClaim;
 
 use super::{Deadlines, Ending, decide::time_since, give_up, report};
-use crate::{
-    Context, Result,
-    cloud::{Health, Instance, InstanceState, KubernetesVersion, instance_id},
-};
+use crate::{Context, Result};
 
 const USUAL_SUSPECTS: &str = "The usual causes: the node role has no access entry in the cluster, the subnet has no \
     route to the cluster endpoint or to ECR, a security group blocks port 443, or the user data failed";

@@ -10,9 +10,10 @@ use tenon_api::{
     nodeclaim::{INITIALIZED, LAUNCHED, REGISTERED},
 };
 use tenon_model::{Machine, Node, NodeClaim, Pod};
+use tenon_policy::time::elapsed;
 
 use super::{Deadlines, Ending, Inspector, has_finalizer, is_work, register::TAGGED};
-use crate::{launch::Record, runtime::elapsed};
+use crate::launch::Record;
 
 #[derive(Clone, Debug, PartialEq)]
 pub(super) enum Step {

@@ -6,9 +6,9 @@ use tenon_api::keys;
 use tenon_catalog::labels::GPU_MANUFACTURER;
 use tenon_model::{DaemonSet, Node, NodeClaim, Phase, Pod, Snapshot};
 use tenon_planner::predict::{Missing, Provider};
+use tenon_policy::purpose::Purpose;
 
 use super::{Gap, Inspector, boot};
-use crate::purpose::Purpose;
 
 /// The first resource or driver of which the node has less than its pods need.
 pub(super) fn missing(inspector: &Inspector, claim: &NodeClaim, node: &Node, pods: &[Arc<Pod>]) -> Option<Gap> {

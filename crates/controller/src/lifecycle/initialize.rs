@@ -11,18 +11,16 @@ use tenon_api::{
     nodeclaim::{CONSISTENT_STATE_FOUND, INITIALIZED},
 };
 use tenon_catalog::Catalog;
+use tenon_metrics::Histogram;
 use tenon_model::{Node, NodeClaim, Pod, Resources, Snapshot, Taint};
 use tenon_planner::predict::Predictor;
+use tenon_policy::time::elapsed;
 use tracing::info;
 
 use super::{devices, is_work, set_condition};
 use crate::{
     Context, Result,
-    runtime::{
-        elapsed,
-        events::{Event, Subject},
-        metrics::Histogram,
-    },
+    runtime::events::{Event, Subject},
 };
 
 static STARTUP: Histogram =

@@ -19,23 +19,24 @@ use tenon_api::{
     self as api, Condition, Conditions, keys,
     nodeclaim::{INITIALIZED, LAUNCHED, REGISTERED},
 };
+use tenon_metrics::Counter;
 use tenon_model::{Machine, NodeClaim, Snapshot};
 use tracing::info;
 
 use self::decide::{Step, decide};
-pub use self::{
-    deadlines::Deadlines,
-    initialize::{Gap, Inspector},
-};
 use crate::{
     Context, Result, brake,
     runtime::{
         events::{Event, Subject},
         jobs::Jobs,
-        metrics::Counter,
         reconciler::Reconciler,
     },
     termination,
+};
+
+pub use self::{
+    deadlines::Deadlines,
+    initialize::{Gap, Inspector},
 };
 
 static DISRUPTED: Counter = Counter::new("karpenter_nodeclaims_disrupted", "NodeClaims that Tenon chose to delete");

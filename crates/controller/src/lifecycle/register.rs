@@ -10,19 +10,16 @@ use tenon_api::{
     nodeclaim::{LAUNCHED, REGISTERED},
 };
 use tenon_catalog::labels::{PLACEMENT_GROUP_ID, PLACEMENT_GROUP_PARTITION};
+use tenon_cloud::instance_id;
+use tenon_metrics::Counter;
 use tenon_model::{Node, NodeClaim};
+use tenon_policy::purpose::{Opening, Purpose};
 use tracing::info;
 
 use super::{add_finalizer, decide::time_since, set_condition};
 use crate::{
-    Context, Result, brake,
-    cloud::instance_id,
-    opening,
-    purpose::{Opening, Purpose},
-    runtime::{
-        events::{Event, Subject},
-        metrics::Counter,
-    },
+    Context, Result, brake, opening,
+    runtime::events::{Event, Subject},
 };
 
 /// On a NodeClaim, once its instance carries the names of the claim and the node.

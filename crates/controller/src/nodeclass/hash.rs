@@ -2,8 +2,7 @@
 
 use serde_json::Value;
 use tenon_api::{EC2NodeClass, ec2nodeclass::EC2NodeClassSpec, keys};
-
-use crate::cloud::digest;
+use tenon_cloud::digest;
 
 /// Unlike any of Karpenter's. On meeting another version, either controller stamps claims anew instead of replacing them.
 pub const HASH_VERSION: &str = "tenon-v1";

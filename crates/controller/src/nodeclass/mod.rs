@@ -14,20 +14,21 @@ use std::{
 use async_trait::async_trait;
 use kube::ResourceExt;
 use tenon_api::{self as api, EC2NodeClass, keys, nodeclaim::DRIFTED};
+use tenon_cloud::ErrorKind;
 use tenon_model::{NodeClaim, NodeClass, Snapshot};
 use tokio::sync::Mutex;
 
-pub use self::hash::{HASH_VERSION, hash, stamp};
 use self::resolve::Memory;
 use crate::{
     Context, Result,
-    cloud::ErrorKind,
     runtime::{
         events::{Event, Subject},
         jobs::Jobs,
         reconciler::Reconciler,
     },
 };
+
+pub use self::hash::{HASH_VERSION, hash, stamp};
 
 const PROFILE_SWEEP_EVERY: Duration = Duration::from_mins(30);
 const REMIND_EVERY: Duration = Duration::from_mins(10);

@@ -11,13 +11,13 @@ use tenon_api::{
     keys,
 };
 use tenon_catalog::ExpressionError;
+use tenon_cloud::{CloudError, CloudResult, KubernetesVersion, LaunchSpec, digest};
 use tenon_model::NodeClass;
 use tokio::{sync::Mutex, time::Instant};
 
 use super::hash::hash_annotations;
 use crate::{
     Context, Result,
-    cloud::{CloudError, CloudResult, KubernetesVersion, LaunchSpec, digest},
     runtime::events::{Event, Subject},
 };
 
@@ -123,7 +123,8 @@ async fn resolve(cx: &Context, class: &EC2NodeClass, memory: &mut Memory) -> EC2
 
 async fn images(cx: &Context, class: &EC2NodeClass) -> CloudResult<Vec<tenon_api::ec2nodeclass::Ami>> {
     let unknown = |cause: String| CloudError::unreachable("read the Kubernetes version", cause);
-    let version = KubernetesVersion::of(cx.api.client()).await.map_err(|error| unknown(error.to_string()))?;
+    let version =
+        crate::cluster::kubernetes_version(cx.api.client()).await.map_err(|error| unknown(error.to_string()))?;
     cx.cloud.images(class, version.ok_or_else(|| unknown("the API server reports none".to_owned()))?).await
 }
 

@@ -11,13 +11,10 @@ use tenon_api::{
     ec2nodeclass::{Ami, PlacementGroupSelector, SecurityGroup},
 };
 use tenon_catalog::{InstanceFacts, PlacementGroup, ZonalPrices};
+use tenon_cloud::*;
+use tenon_metrics::{Counter, Histogram, Metrics};
 use tenon_model::Price;
 use tokio::time::Instant;
-
-use crate::{
-    cloud::*,
-    runtime::metrics::{Counter, Histogram, Metrics},
-};
 
 static DURATION: Histogram = Histogram::seconds("karpenter_cloudprovider_duration_seconds", "Time spent asking AWS");
 static ERRORS: Counter = Counter::new("karpenter_cloudprovider_errors", "Requests to AWS that failed");

@@ -8,14 +8,14 @@ use std::{
 
 use jiff::Timestamp;
 use tenon_api::{Condition, ConditionStatus};
-use tenon_model::Snapshot;
-
-use crate::runtime::{
-    elapsed,
-    events::{Event, Subject},
-    metrics::{Counter, Histogram, Metrics},
+use tenon_metrics::{
+    Counter, Histogram, Metrics,
     page::{Page, Series},
 };
+use tenon_model::Snapshot;
+use tenon_policy::time::elapsed;
+
+use crate::runtime::events::{Event, Subject};
 
 struct Kind {
     count: &'static str,

@@ -4,13 +4,12 @@ use std::collections::HashMap;
 
 use jiff::Timestamp;
 use k8s_openapi::apimachinery::pkg::apis::meta::v1::ObjectMeta;
-use tenon_model::Snapshot;
-
-use crate::runtime::{
-    elapsed,
-    metrics::{Histogram, Metrics},
+use tenon_metrics::{
+    Histogram, Metrics,
     page::{Page, Series},
 };
+use tenon_model::Snapshot;
+use tenon_policy::time::elapsed;
 
 struct Kind {
     age: &'static str,

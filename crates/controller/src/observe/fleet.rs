@@ -4,10 +4,10 @@ use std::collections::{BTreeMap, BTreeSet, HashMap};
 
 use tenon_api::keys;
 use tenon_catalog::{Catalog, InstanceFacts};
+use tenon_metrics::page::{Page, Series};
 use tenon_model::{CapacityType, Machine, NodePool, Pod, Price, Resources, Snapshot};
 
 use super::in_base_units;
-use crate::runtime::page::{Page, Series};
 
 const GPU_RESOURCES: [&str; 3] = [Resources::NVIDIA_GPU, "nvidia.com/gpu.shared", "amd.com/gpu"];
 const GPU_DRIVERS: [&str; 2] = ["gpu.nvidia.com", "gpu.amd.com"];

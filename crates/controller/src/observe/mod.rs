@@ -16,20 +16,19 @@ use std::{collections::HashSet, sync::Arc, time::Duration};
 use async_trait::async_trait;
 use jiff::Timestamp;
 use tenon_catalog::Catalog;
+use tenon_metrics::{
+    Metrics, Summary,
+    page::{Page, Series},
+};
 use tenon_model::{Phase, Resources, Snapshot};
+use tenon_policy::time::elapsed;
 
-pub(crate) use self::cloud::Metered;
 use crate::{
     Context, Result,
-    runtime::{
-        elapsed,
-        events::Event,
-        jobs::Jobs,
-        metrics::{Metrics, Summary},
-        page::{Page, Series},
-        reconciler::Reconciler,
-    },
+    runtime::{events::Event, jobs::Jobs, reconciler::Reconciler},
 };
+
+pub(crate) use self::cloud::Metered;
 
 /// Well under what is delivered in a second, so that a large launch crowds out no warning.
 const EVENTS_PER_PASS: usize = 10;

@@ -2,10 +2,10 @@
 
 use tenon_api::keys;
 use tenon_catalog::labels;
+use tenon_metrics::page::{Page, Series};
 use tenon_model::{Node, Phase, Pod, Resources, Snapshot};
 
 use super::{in_base_units, snake_case};
-use crate::runtime::page::{Page, Series};
 
 pub(super) fn write_nodes(page: &mut Page, snapshot: &Snapshot) {
     let pods = snapshot.pods_by_node();

@@ -15,12 +15,12 @@ use parking_lot::Mutex;
 use tenon_api::nodeclaim::DISRUPTION_REASON;
 use tenon_model::{Machine, NodeClaim, ObjectKey, Snapshot};
 use tenon_planner::disruption::awaiting;
+use tenon_policy::{
+    purpose::{Opening, Purpose},
+    time::elapsed,
+};
 
 use super::is_held;
-use crate::{
-    purpose::{Opening, Purpose},
-    runtime::elapsed,
-};
 
 /// A replacement may take this part of a hold to fill. Its pods are new, so kube-scheduler tries them at once.
 const HANDOVERS_PER_HOLD: u32 = 15;

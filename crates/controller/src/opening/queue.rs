@@ -11,17 +11,16 @@ use jiff::Timestamp;
 use tenon_api::nodeclaim::{INITIALIZED, REGISTERED};
 use tenon_model::{Machine, ObjectKey, Pod, PodShape, Snapshot};
 use tenon_planner::gang::Bookings;
+use tenon_policy::{
+    purpose::{Opening, Purpose},
+    time::{after, elapsed},
+};
 
 use super::{
     FILLING, WHILE_ALL_OPEN, WHILE_FILLING, WHILE_HOLDING, is_held, nominees, open,
     turn::{FirstTurns, Place, State, due},
 };
-use crate::{
-    Context, brake,
-    lifecycle::is_work,
-    purpose::{Opening, Purpose},
-    runtime::{after, elapsed, jobs::Jobs},
-};
+use crate::{Context, brake, lifecycle::is_work, runtime::jobs::Jobs};
 
 /// An open node may take this part of a hold to fill before the next opens anyway. kube-scheduler backs off for up to ten
 /// seconds from a pod that it has often turned down.

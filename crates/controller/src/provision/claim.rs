@@ -8,15 +8,13 @@ use k8s_openapi::apimachinery::pkg::apis::meta::v1::{ObjectMeta, OwnerReference}
 use kube::{Resource, ResourceExt};
 use tenon_api::{self as api, keys, nodeclaim::ResourceRequirements};
 use tenon_catalog::{Catalog, image_for, labels};
+use tenon_metrics::Counter;
 use tenon_model::{NodeClass, NodePool, Snapshot};
 use tenon_planner::NewNode;
+use tenon_policy::purpose::{Opening, Purpose};
 use tracing::info;
 
-use crate::{
-    Context, Result, brake, nodeclass, nodepool,
-    purpose::{Opening, Purpose},
-    runtime::metrics::Counter,
-};
+use crate::{Context, Result, brake, nodeclass, nodepool};
 
 const CREATIONS_AT_ONCE: usize = 16;
 const ATTEMPTS: u32 = 5;

@@ -10,13 +10,13 @@ use tenon_planner::{
     NewNode, Options, Plan, Throttle,
     gang::{self, Headroom},
 };
+use tenon_policy::purpose::{Opening, Purpose};
 
 use super::claim::purpose;
 use crate::{
     Settings,
     brake::{self, Brake, Wait},
     nodepool,
-    purpose::{Opening, Purpose},
     settings::{MinValuesPolicy, PreferencePolicy},
 };
 

@@ -17,6 +17,7 @@ use futures::FutureExt;
 use jiff::Timestamp;
 use parking_lot::Mutex;
 use tenon_api::keys;
+use tenon_metrics::Histogram;
 use tenon_model::{ObjectKey, Snapshot};
 use tokio::{
     sync::Notify,
@@ -24,15 +25,16 @@ use tokio::{
 };
 
 use self::report::Reporter;
-pub use self::{
-    claim::{claim_for, create, purpose},
-    decide::{Decision, decide, options},
-};
 use crate::{
     Context, Result, brake,
     cache::{CATALOG, UNSCHEDULABLE_POD},
     headroom, opening,
-    runtime::{jobs::Jobs, metrics::Histogram, reconciler::Reconciler},
+    runtime::{jobs::Jobs, reconciler::Reconciler},
+};
+
+pub use self::{
+    claim::{claim_for, create, purpose},
+    decide::{Decision, decide, options},
 };
 
 /// While pods wait, a change to anything but pods is planned for this soon, and no change at all this often.

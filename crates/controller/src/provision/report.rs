@@ -2,6 +2,7 @@
 
 use std::{collections::BTreeMap, time::Duration};
 
+use tenon_metrics::{Gauge, owned};
 use tenon_model::{ObjectKey, ObjectRef, Snapshot};
 use tenon_planner::{NewNode, Warning};
 use tracing::warn;
@@ -11,7 +12,6 @@ use crate::{
     Context, Result,
     runtime::{
         events::{Event, Subject},
-        metrics::{Gauge, owned},
         rate::RateLimit,
     },
 };

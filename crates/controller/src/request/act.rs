@@ -16,12 +16,12 @@ use tenon_planner::{
     Options,
     gang::{self, Bookings, Denial, Grant},
 };
+use tenon_policy::purpose::{Opening, Purpose};
 use tokio::time::Instant;
 
 use super::decide::{Step, decide};
 use crate::{
     Context, Result, lifecycle, opening, provision,
-    purpose::{Opening, Purpose},
     runtime::events::{Event, Subject},
 };
 

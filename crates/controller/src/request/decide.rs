@@ -6,8 +6,7 @@ use jiff::Timestamp;
 use tenon_api::{nodeclaim::LAUNCHED, provisioning_request::PROVISIONED};
 use tenon_model::Attempt;
 use tenon_planner::gang::Booking;
-
-use crate::runtime::{after, elapsed};
+use tenon_policy::time::{after, elapsed};
 
 /// Enough for two types in each of three zones.
 const ATTEMPTS_WITHOUT_A_PAUSE: u32 = 6;

@@ -15,11 +15,12 @@ use async_trait::async_trait;
 use jiff::Timestamp;
 use tenon_model::{Machine, Snapshot};
 use tenon_planner::gang::{Booking, Bookings, in_order_of_arrival};
+use tenon_policy::time::elapsed;
 
 use self::decide::{Step, decide};
 use crate::{
     Context, Result,
-    runtime::{elapsed, jobs::Jobs, reconciler::Reconciler},
+    runtime::{jobs::Jobs, reconciler::Reconciler},
 };
 
 /// How long a booked node waits for the request's pods to be pointed at it, once the first exists.

@@ -11,15 +11,13 @@ use parking_lot::Mutex;
 use serde::{Serialize, de::DeserializeOwned};
 use serde_json::{Map, Value, json};
 use tenon_api as api;
+use tenon_cloud::digest;
+use tenon_metrics::{Counter, Histogram, Metrics};
 use tenon_model::{NodeClaim, ObjectKey};
 use tokio::{sync::Semaphore, time::Instant};
 
-use super::{
-    leader::Leadership,
-    metrics::{Counter, Histogram, Metrics},
-    rate::RateLimit,
-};
-use crate::{Error, Result, Settings, cache::Cache, cloud::digest};
+use super::{leader::Leadership, rate::RateLimit};
+use crate::{Error, Result, Settings, cache::Cache};
 
 const TIMEOUT: Duration = Duration::from_secs(30);
 /// Each request in flight takes a connection of its own.

@@ -12,13 +12,13 @@ use k8s_openapi::{
 };
 use kube::{Api, Client, api::PostParams};
 use parking_lot::Mutex;
+use tenon_metrics::{Gauge, Metrics};
 use tokio::time::{Instant, sleep, timeout, timeout_at};
 use tracing::{info, warn};
 
-use super::metrics::{Gauge, Metrics};
 use crate::{Error, Result, Settings};
 
-pub(crate) const IDENTITY_PREFIX: &str = "tenon_";
+pub const IDENTITY_PREFIX: &str = "tenon_";
 const REMINDER: Duration = Duration::from_mins(5);
 
 static LEADING: Gauge = Gauge::new("leader_election_master_status", "1 while this replica holds the Lease");

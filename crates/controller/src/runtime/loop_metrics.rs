@@ -2,7 +2,7 @@
 
 use std::{sync::Arc, time::Duration};
 
-use super::metrics::{Counter, Gauge, Histogram, Metrics};
+use tenon_metrics::{Counter, Gauge, Histogram, Metrics};
 
 static PASSES: Counter = Counter::new("controller_runtime_reconcile", "Passes of a loop");
 static PASS_TIME: Histogram = Histogram::seconds("controller_runtime_reconcile_time_seconds", "Time that a pass took");

@@ -10,9 +10,9 @@ use std::{
 
 use axum::{Router, routing::get};
 use http::{StatusCode, header::CONTENT_TYPE};
+use tenon_metrics::Metrics;
 use tokio::net::TcpListener;
 
-use super::metrics::Metrics;
 use crate::{Error, Result, Settings};
 
 const OPEN_METRICS: &str = "application/openmetrics-text; version=1.0.0; charset=utf-8";

@@ -5,8 +5,7 @@ use std::{sync::Arc, time::Duration};
 use jiff::Timestamp;
 use tenon_api::keys;
 use tenon_model::{Effect, Pod, Taint};
-
-use crate::runtime::{after, elapsed};
+use tenon_policy::time::{after, elapsed};
 
 /// A pod that is this far past its grace period has a kubelet that is not going to answer.
 const STUCK: Duration = Duration::from_mins(1);

@@ -16,20 +16,18 @@ use tenon_api::{
     self as api, Condition, keys,
     nodeclaim::{DRAINED, INSTANCE_TERMINATING, LAUNCHED, REGISTERED, VOLUMES_DETACHED},
 };
+use tenon_cloud::{ErrorKind, Instance, InstanceState, instance_id};
+use tenon_metrics::{Counter, Histogram, Summary};
 use tenon_model::{Effect, Node, NodeClaim, Owner, Pod, Taint};
+use tenon_policy::time::{after, elapsed};
 use tracing::info;
 
 use self::drain::Drain;
 use crate::{
     Context, Result,
-    cloud::{ErrorKind, Instance, InstanceState, instance_id},
     launch::Record,
     lifecycle::{has_finalizer, set_condition},
-    runtime::{
-        after, elapsed,
-        events::{Event, Subject},
-        metrics::{Counter, Histogram, Summary},
-    },
+    runtime::events::{Event, Subject},
 };
 
 /// Gives the scheduler time to see the taint, and load balancers the label, before an empty node goes.

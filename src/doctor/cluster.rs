@@ -13,9 +13,9 @@ use k8s_openapi::{
     apiextensions_apiserver::pkg::apis::apiextensions::v1::CustomResourceDefinition,
 };
 use kube::{Api, Client, ResourceExt, api::PostParams};
+use tenon_controller::{Settings, cache, runtime::leader::IDENTITY_PREFIX};
 
 use super::Finding;
-use crate::{Settings, cache, runtime::leader::IDENTITY_PREFIX};
 
 const APPLY_CRDS: &str = "kubectl apply --server-side -f charts/tenon/crds";
 const ESSENTIAL: [&str; 3] = ["NodePool", "NodeClaim", "EC2NodeClass"];
@@ -44,7 +44,7 @@ fn unchecked(subject: &str, error: &kube::Error) -> Finding {
     Finding::warning(subject, format!("could not be checked: {error}"), "run `tenon doctor` as a cluster administrator")
 }
 
-pub async fn crds(client: &Client) -> Vec<Finding> {
+pub(super) async fn crds(client: &Client) -> Vec<Finding> {
     let api = Api::<CustomResourceDefinition>::all(client.clone());
     let (ours, mut findings) = (tenon_api::crds(), Vec::new());
     for crd in &ours {
@@ -80,7 +80,7 @@ fn judge_crd(ours: &CustomResourceDefinition, installed: Option<&CustomResourceD
 }
 
 /// `deployment` is Tenon's, if it is installed.
-pub async fn controller(client: &Client, deployment: Option<&Deployment>, settings: &Settings) -> Vec<Finding> {
+pub(super) async fn controller(client: &Client, deployment: Option<&Deployment>, settings: &Settings) -> Vec<Finding> {
     let Some(deployment) = deployment else {
         let fix = "helm install tenon charts/tenon -n kube-system --set settings.clusterName=NAME";
         return vec![Finding::warning("Controller", "no Deployment of Tenon was found", fix)];

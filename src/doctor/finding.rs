@@ -1,8 +1,4 @@
-//! The checks of `tenon doctor`: `cluster` for the installation, `aws` for the account, `pools` for the drivers.
-
-pub mod aws;
-pub mod cluster;
-pub mod pools;
+//! The result of one check.
 
 use std::fmt::Display;
 
@@ -10,7 +6,7 @@ use serde::Serialize;
 
 /// Fields may be added here, and never changed or removed.
 #[derive(Clone, Debug, PartialEq, Eq, Serialize)]
-pub struct Finding {
+pub(super) struct Finding {
     pub level: Level,
     /// What was checked: `CRDs`, `NodePool/gpu`.
     pub subject: String,
@@ -22,7 +18,7 @@ pub struct Finding {
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize)]
 #[serde(rename_all = "lowercase")]
-pub enum Level {
+pub(super) enum Level {
     Ok,
     /// It may be meant, or could not be checked.
     Warning,
@@ -31,15 +27,15 @@ pub enum Level {
 }
 
 impl Finding {
-    pub fn ok(subject: impl Display, message: impl Display) -> Self {
+    pub(super) fn ok(subject: impl Display, message: impl Display) -> Self {
         Self { level: Level::Ok, subject: subject.to_string(), message: message.to_string(), fix: None }
     }
 
-    pub fn warning(subject: impl Display, message: impl Display, fix: impl Display) -> Self {
+    pub(super) fn warning(subject: impl Display, message: impl Display, fix: impl Display) -> Self {
         Self { level: Level::Warning, fix: Some(fix.to_string()), ..Self::ok(subject, message) }
     }
 
-    pub fn fault(subject: impl Display, message: impl Display, fix: impl Display) -> Self {
+    pub(super) fn fault(subject: impl Display, message: impl Display, fix: impl Display) -> Self {
         Self { level: Level::Fault, ..Self::warning(subject, message, fix) }
     }
 }

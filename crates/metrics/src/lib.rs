@@ -5,6 +5,8 @@
 //! cx.metrics.count(&SWEPT, &[("nodepool", pool)]);
 //! ```
 
+pub mod page;
+
 use std::{
     collections::{BTreeMap, HashMap, HashSet},
     sync::atomic::AtomicU64,
@@ -22,7 +24,7 @@ use prometheus_client::{
     registry::{Metric, Registry},
 };
 
-use super::page::{Page, Quantiles, Series};
+use self::page::{Page, Quantiles, Series};
 
 /// Every value must come from a bounded set.
 pub type Labels<'a> = &'a [(&'static str, &'a str)];

@@ -24,10 +24,10 @@ use tenon_api::{
     ec2nodeclass::{Ami, PlacementGroupSelector, SecurityGroup},
 };
 use tenon_catalog::{InstanceFacts, PlacementGroup, ZonalPrices};
+use tenon_metrics::Metrics;
 use tenon_model::Price;
 
 pub use self::{batches::*, discovery::*, error::*, instance::*, interruption::*, request::*, spec::*};
-use crate::runtime::metrics::Metrics;
 
 pub type CloudResult<T> = Result<T, CloudError>;
 

@@ -6,16 +6,16 @@ use itertools::Itertools;
 use kube::Client;
 use tenon_api::{EC2NodeClass, condition::READY};
 use tenon_catalog::Catalog;
+use tenon_cloud::{Cloud, CloudError, CloudResult, ErrorKind, KubernetesVersion, LaunchSpec};
 use tenon_model::NodeClass;
 
 use super::{Finding, Level};
-use crate::cloud::{Cloud, CloudError, CloudResult, ErrorKind, KubernetesVersion, LaunchSpec};
 
 /// A subnet with fewer free addresses is soon out of them: a node takes one for each pod.
 const FEW_ADDRESSES: u32 = 50;
 
 /// What a refusal from AWS means, and what to do about it.
-pub fn refusal(subject: &str, error: &CloudError) -> Finding {
+pub(super) fn refusal(subject: &str, error: &CloudError) -> Finding {
     let fix = match error.kind {
         ErrorKind::Unauthorized => {
             format!("allow {} in the IAM policy, as the CloudFormation template does", error.action)
@@ -28,7 +28,7 @@ pub fn refusal(subject: &str, error: &CloudError) -> Finding {
     Finding::fault(subject, error, fix)
 }
 
-pub async fn queue(cloud: &dyn Cloud) -> Finding {
+pub(super) async fn queue(cloud: &dyn Cloud) -> Finding {
     const SUBJECT: &str = "Interruptions";
     match cloud.queue().await {
         Ok(Some(url)) => Finding::ok(SUBJECT, format!("the queue is {url}")),
@@ -42,7 +42,7 @@ pub async fn queue(cloud: &dyn Cloud) -> Finding {
 }
 
 /// What the controller last found of a class.
-pub fn status(class: &NodeClass) -> Option<Finding> {
+pub(super) fn status(class: &NodeClass) -> Option<Finding> {
     let conditions = class.object.status.iter().flat_map(|status| &status.conditions);
     let mut unmet = conditions.filter(|it| it.type_ != READY && !it.is_true() && it.reason != "DependenciesNotReady");
     let unmet = unmet.next()?;
@@ -54,7 +54,7 @@ pub fn status(class: &NodeClass) -> Option<Finding> {
 }
 
 /// Resolves a class afresh, and tries a launch as a dry run. That makes a launch template, and nothing that costs.
-pub async fn class(cloud: &dyn Cloud, client: &Client, catalog: &Catalog, class: &NodeClass) -> Vec<Finding> {
+pub(super) async fn class(cloud: &dyn Cloud, client: &Client, catalog: &Catalog, class: &NodeClass) -> Vec<Finding> {
     let (subject, mut object) = (format!("EC2NodeClass/{}", class.name), class.object.clone());
     let (subnets, groups, images) =
         tokio::join!(cloud.subnets(&object), cloud.security_groups(&object), images(cloud, client, &object));
@@ -111,7 +111,7 @@ async fn images(
     client: &Client,
     class: &EC2NodeClass,
 ) -> CloudResult<Vec<tenon_api::ec2nodeclass::Ami>> {
-    let version = KubernetesVersion::of(client).await.ok().flatten();
+    let version = tenon_controller::cluster::kubernetes_version(client).await.ok().flatten();
     let unknown = || CloudError::unreachable("read the Kubernetes version", "the API server reports none");
     cloud.images(class, version.ok_or_else(unknown)?).await
 }

@@ -1,43 +1,17 @@
-//! What is found out about the cluster and about a class's resources.
+//! Facts about the cluster that no watch brings.
 
-use std::{fmt, net::IpAddr, time::Duration};
+use std::{net::IpAddr, time::Duration};
 
 use k8s_openapi::api::core::v1::Service;
 use kube::{Api, Client};
-use tenon_api::ec2nodeclass::{CapacityReservation, Subnet};
+use tenon_cloud::KubernetesVersion;
 use tokio::{sync::Mutex, time::Instant};
 
-#[derive(Clone, Debug, PartialEq, Eq)]
-pub struct FoundSubnet {
-    pub subnet: Subnet,
-    pub free_addresses: u32,
-}
-
-#[derive(Clone, Debug, PartialEq)]
-pub struct FoundReservation {
-    pub reservation: CapacityReservation,
-    pub free: u32,
-}
-
-/// A minor release of Kubernetes 1.
-#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
-pub struct KubernetesVersion {
-    pub minor: u32,
-}
-
-impl KubernetesVersion {
-    /// The API server's version. `None` if it reports none that can be read.
-    pub async fn of(client: &Client) -> kube::Result<Option<Self>> {
-        // EKS reports minor versions such as `34+`.
-        let minor = client.apiserver_version().await?.minor;
-        Ok(minor.trim_end_matches('+').parse().ok().map(|minor| Self { minor }))
-    }
-}
-
-impl fmt::Display for KubernetesVersion {
-    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        write!(f, "1.{}", self.minor)
-    }
+/// The API server's version. `None` if it reports none that can be read.
+pub async fn kubernetes_version(client: &Client) -> kube::Result<Option<KubernetesVersion>> {
+    // EKS reports minor versions such as `34+`.
+    let minor = client.apiserver_version().await?.minor;
+    Ok(minor.trim_end_matches('+').parse().ok().map(|minor| KubernetesVersion { minor }))
 }
 
 /// The API server's version as it was a moment ago, since a thousand stuck nodes may each want it.
@@ -51,7 +25,7 @@ impl RecentVersion {
     pub(crate) async fn get(&self, client: &Client) -> Option<KubernetesVersion> {
         let mut known = self.0.lock().await;
         if known.is_none_or(|(read, _)| read.elapsed() > Self::FRESH_FOR) {
-            let reply = tokio::time::timeout(Self::FRESH_FOR, KubernetesVersion::of(client)).await;
+            let reply = tokio::time::timeout(Self::FRESH_FOR, kubernetes_version(client)).await;
             *known = Some((Instant::now(), reply.ok().and_then(Result::ok).flatten()));
         }
         known.and_then(|(_, version)| version)

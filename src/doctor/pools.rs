@@ -9,7 +9,7 @@ use tenon_planner::predict::{Predictor, Service};
 
 use super::{Finding, Level};
 
-pub fn check(snapshot: &Snapshot, catalog: &Catalog) -> Vec<Finding> {
+pub(super) fn check(snapshot: &Snapshot, catalog: &Catalog) -> Vec<Finding> {
     let predictor = Predictor::new(snapshot, catalog);
     let unusable = snapshot.unusable.iter().map(|(object, fault)| {
         Finding::warning(object, format!("it cannot be read and is left out: {fault}"), "correct that field")

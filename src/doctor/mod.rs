@@ -1,16 +1,23 @@
 //! `tenon doctor`: what would keep a cluster from getting working nodes, and how to mend it.
 
+mod aws;
+mod cluster;
+mod finding;
+mod pools;
+
 use std::io::{self, Write};
 
 use serde::Serialize;
 use tenon_catalog::Catalog;
-use tenon_controller::cloud::CloudError;
-use tenon_controller::doctor::{Finding, Level, aws, cluster, pools};
+use tenon_cloud::CloudError;
 use tenon_model::Snapshot;
 
-use crate::live::{self, Cluster, ClusterArgs};
-use crate::outcome::Verdict;
-use crate::output::{self, BAD, DOUBTFUL, Format, GOOD, HEADING, Report, paragraph, printable, words};
+use self::finding::{Finding, Level};
+use crate::{
+    live::{self, Cluster, ClusterArgs},
+    outcome::Verdict,
+    output::{self, BAD, DOUBTFUL, Format, GOOD, HEADING, Report, paragraph, printable, words},
+};
 
 #[derive(clap::Args)]
 pub(crate) struct Args {

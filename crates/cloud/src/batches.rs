@@ -2,7 +2,7 @@
 
 use std::time::Duration;
 
-use crate::runtime::metrics::{Histogram, Metrics};
+use tenon_metrics::{Histogram, Metrics};
 
 static SIZE: Histogram = Histogram::with_buckets(
     "karpenter_cloudprovider_batcher_batch_size",
