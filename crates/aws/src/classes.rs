@@ -172,5 +172,7 @@ fn reservation(found: ec2::CapacityReservation) -> Option<FoundReservation> {
     let active = found.state == Some(ec2::CapacityReservationState::Active);
     // An instance must match its reservation's platform.
     let for_windows = found.instance_platform.is_some_and(|platform| platform.as_str().starts_with("Windows"));
-    (active && !for_windows).then_some(FoundReservation { reservation, free: count(found.available_instance_count) })
+    let dedicated = found.tenancy == Some(ec2::CapacityReservationTenancy::Dedicated);
+    let free = count(found.available_instance_count);
+    (active && !for_windows).then_some(FoundReservation { reservation, free, dedicated, mismatch: None })
 }

@@ -19,7 +19,7 @@ use crate::{
     batch::Batcher,
     call::{Ec2, Expected, count, timestamp},
     interruptions::health,
-    tags::{self, filter},
+    tags::{self, Tags, filter},
 };
 
 /// DescribeInstanceStatus takes this many ids.
@@ -45,12 +45,15 @@ impl Instances for Aws {
     }
 
     async fn launched_with(&self, token: &str) -> CloudResult<Vec<Instance>> {
-        describe(&self.ec2, &self.settings.cluster_name, filter(format!("tag:{LAUNCH_TOKEN_TAG}"), [token])).await
+        let with_token = vec![filter(format!("tag:{LAUNCH_TOKEN_TAG}"), [token])];
+        describe(&self.ec2, with_token, |tags| !tags::is_foreign(&self.settings.cluster_name, tags)).await
     }
 
     async fn instances(&self) -> CloudResult<Vec<Instance>> {
         let states = ["pending", "running", "stopping", "stopped", "shutting-down"];
-        describe(&self.ec2, &self.settings.cluster_name, filter("instance-state-name", states)).await
+        let cluster = &self.settings.cluster_name;
+        let filters = vec![filter("instance-state-name", states), tags::cluster_filter(cluster)];
+        describe(&self.ec2, filters, |tags| tags::is_owned(cluster, tags)).await
     }
 
     async fn instance(&self, id: &str) -> CloudResult<Option<Instance>> {
@@ -65,9 +68,13 @@ impl Instances for Aws {
         self.terminator.ask(id).await
     }
 
+    async fn reboot(&self, id: &str) -> CloudResult<()> {
+        self.ec2.call("RebootInstances", self.ec2.client.reboot_instances().instance_ids(id).send()).await.map(drop)
+    }
+
     async fn tag(&self, instance: &Instance, node_claim: &str, node: &str) -> CloudResult<()> {
         let named = |key: &&str| (key.to_string(), if *key == NODE_CLAIM_TAG { node_claim } else { node }.to_owned());
-        let missing: tags::Tags = instance.missing_tags.iter().map(named).collect();
+        let missing: Tags = instance.missing_tags.iter().map(named).collect();
         if missing.is_empty() {
             return Ok(());
         }
@@ -84,7 +91,8 @@ pub(crate) fn describer(ec2: Arc<Ec2>, cluster: String) -> Batcher<Option<Instan
     Batcher::new("DescribeInstances", move |ids| {
         let (ec2, cluster) = (Arc::clone(&ec2), cluster.clone());
         async move {
-            let listed = describe(&ec2, &cluster, filter("instance-id", &ids)).await;
+            let listed =
+                describe(&ec2, vec![filter("instance-id", &ids)], |tags| !tags::is_foreign(&cluster, tags)).await;
             if listed.as_ref().is_err_and(may_be_zonal) {
                 return futures::future::join_all(ids.iter().map(|id| describe_one(&ec2, &cluster, id))).await;
             }
@@ -150,10 +158,10 @@ async fn terminate(ec2: &Ec2, ids: &[String]) -> CloudResult<()> {
     ec2.call("TerminateInstances", request.send()).await.map(drop)
 }
 
-async fn describe(ec2: &Ec2, cluster: &str, which: Filter) -> CloudResult<Vec<Instance>> {
-    let request = ec2.client.describe_instances().filters(which).filters(tags::cluster_filter(cluster));
+async fn describe(ec2: &Ec2, filters: Vec<Filter>, keep: impl Fn(&Tags) -> bool) -> CloudResult<Vec<Instance>> {
+    let request = ec2.client.describe_instances().set_filters(Some(filters));
     let (pages, mut instances) = (request.max_results(INSTANCES_PER_PAGE).into_paginator().send(), Vec::new());
-    ec2.pages("DescribeInstances", pages, |page| instances.extend(owned(cluster, &page))).await?;
+    ec2.pages("DescribeInstances", pages, |page| instances.extend(read(&page, &keep))).await?;
     Ok(instances)
 }
 
@@ -164,19 +172,19 @@ fn may_be_zonal(error: &CloudError) -> bool {
 
 async fn describe_one(ec2: &Ec2, cluster: &str, id: &str) -> CloudResult<Option<Instance>> {
     let reply = ec2.call("DescribeInstances", ec2.client.describe_instances().instance_ids(id).send()).await.found()?;
-    Ok(reply.and_then(|reply| owned(cluster, &reply).find(|instance| instance.id == id)))
+    let is_ours = |tags: &Tags| !tags::is_foreign(cluster, tags);
+    Ok(reply.and_then(|reply| read(&reply, is_ours).find(|instance| instance.id == id)))
 }
 
-fn owned(cluster: &str, reply: &DescribeInstancesOutput) -> impl Iterator<Item = Instance> {
+/// The instances of a reply whose tags pass `keep`.
+fn read(reply: &DescribeInstancesOutput, keep: impl Fn(&Tags) -> bool) -> impl Iterator<Item = Instance> {
     let instances = reply.reservations().iter().flat_map(|group| group.instances());
     let tagged = instances.map(|instance| (instance, tags::from_ec2(instance.tags())));
-    tagged
-        .filter(move |(_, tags)| tags::is_owned(cluster, tags))
-        .filter_map(|(instance, tags)| convert(instance, &tags))
+    tagged.filter(move |(_, tags)| keep(tags)).filter_map(|(instance, tags)| convert(instance, &tags))
 }
 
 /// Only the id is insisted on: an instance that is left out would be taken for gone.
-fn convert(instance: &ec2::Instance, tags: &tags::Tags) -> Option<Instance> {
+fn convert(instance: &ec2::Instance, tags: &Tags) -> Option<Instance> {
     let text = |text: Option<&str>| text.unwrap_or_default().to_owned();
     let placement = instance.placement();
     let capacity_type = capacity_type(instance);

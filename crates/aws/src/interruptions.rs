@@ -4,7 +4,7 @@ use std::collections::BTreeMap;
 
 use async_trait::async_trait;
 use aws_sdk_ec2::types::{InstanceStatus, InstanceStatusSummary};
-use tenon_cloud::{Check, CloudError, CloudResult, Health, Interruptions, Message};
+use tenon_cloud::{Check, CloudError, CloudResult, Health, Interruptions, Message, ScheduledEvent};
 
 use crate::{
     Aws,
@@ -66,11 +66,17 @@ pub(crate) fn health(status: &InstanceStatus) -> Option<Health> {
     // An event stays listed for a week after it is over, marked only in its description.
     let is_over = |description: &str| description.starts_with("[Completed]") || description.starts_with("[Canceled]");
     let events = status.events().iter().filter(|event| !event.description().is_some_and(is_over));
+    let scheduled = events.filter_map(|event| {
+        let not_before = event.not_before().and_then(timestamp);
+        Some(ScheduledEvent { code: event.code()?.as_str().to_owned(), not_before })
+    });
+    let mut events: Vec<_> = scheduled.collect();
+    events.sort_by_key(|event| event.not_before);
     Some(Health {
         instance: status.instance_id.clone()?,
         instance_check: check(status.instance_status()),
         system_check: check(status.system_status()),
-        events: events.filter_map(|event| Some(event.code()?.as_str().to_owned())).collect(),
+        events,
     })
 }
 

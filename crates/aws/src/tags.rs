@@ -10,6 +10,7 @@ use tenon_cloud::{CloudError, CloudResult, NODE_CLAIM_TAG};
 pub(crate) type Tags = BTreeMap<String, String>;
 
 const CLUSTER: &str = "eks:eks-cluster-name";
+const CLUSTER_PREFIX: &str = "kubernetes.io/cluster/";
 const MOST_TAGS: usize = 50;
 /// Those that a launch adds: the three of [`of_class`], the pool and the token.
 const OWN_TAGS: usize = 5;
@@ -17,7 +18,7 @@ const OWN_TAGS: usize = 5;
 /// The class's own tags, and those that the IAM policy demands of everything made for it.
 pub(crate) fn of_class(cluster: &str, class: &EC2NodeClass) -> Tags {
     let mut tags = class.spec.tags.clone();
-    tags.insert(format!("kubernetes.io/cluster/{cluster}"), "owned".to_owned());
+    tags.insert(format!("{CLUSTER_PREFIX}{cluster}"), "owned".to_owned());
     tags.insert(CLUSTER.to_owned(), cluster.to_owned());
     tags.insert(keys::NODE_CLASS.to_owned(), class.name_any());
     tags
@@ -60,6 +61,15 @@ pub(crate) fn is_owned(cluster: &str, tags: &Tags) -> bool {
     tags.get(CLUSTER).is_some_and(|name| name == cluster)
         && tags.contains_key(keys::NODE_POOL)
         && tags.contains_key(keys::NODE_CLASS)
+}
+
+/// Whether the tags name another cluster and not this one. An instance that has merely lost tags is not foreign.
+pub(crate) fn is_foreign(cluster: &str, tags: &Tags) -> bool {
+    let in_keys = || tags.keys().filter_map(|key| key.strip_prefix(CLUSTER_PREFIX));
+    match tags.get(CLUSTER) {
+        Some(name) => name != cluster,
+        None => in_keys().next().is_some() && in_keys().all(|name| name != cluster),
+    }
 }
 
 pub(crate) fn cluster_filter(cluster: &str) -> Filter {

@@ -14,6 +14,10 @@ pub struct FoundSubnet {
 pub struct FoundReservation {
     pub reservation: CapacityReservation,
     pub free: u32,
+    /// It takes only instances of dedicated tenancy.
+    pub dedicated: bool,
+    /// Why no instance of the class can launch into it, if none can.
+    pub mismatch: Option<String>,
 }
 
 /// A minor release of Kubernetes 1.

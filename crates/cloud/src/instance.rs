@@ -101,8 +101,16 @@ pub struct Health {
     pub instance_check: Check,
     /// Whether the host does.
     pub system_check: Check,
-    /// Codes of the maintenance that is scheduled, such as `instance-retirement`.
-    pub events: Vec<String>,
+    /// Maintenance that is still to come, or under way. The earliest comes first.
+    pub events: Vec<ScheduledEvent>,
+}
+
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub struct ScheduledEvent {
+    /// EC2's word, such as `instance-retirement`.
+    pub code: String,
+    /// AWS leaves the instance alone until then.
+    pub not_before: Option<Timestamp>,
 }
 
 #[derive(Clone, Debug, PartialEq, Eq)]

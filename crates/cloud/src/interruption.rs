@@ -1,6 +1,6 @@
 //! Messages from the interruption queue.
 
-use jiff::Timestamp;
+use jiff::{Timestamp, fmt::rfc2822::DateTimeParser};
 use serde_json::Value;
 
 /// One message, as it was delivered.
@@ -16,6 +16,8 @@ pub struct Notice {
     pub kind: NoticeKind,
     pub instances: Vec<String>,
     pub sent_at: Option<Timestamp>,
+    /// When a scheduled change begins.
+    pub not_before: Option<Timestamp>,
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -42,8 +44,11 @@ impl Message {
                 "shutting-down" | "terminated" => NoticeKind::Terminated,
                 _ => return None,
             },
+            // AWS Health sends an event again when it is over.
             ("aws.health", "AWS Health Event")
-                if text("/detail/service")? == "EC2" && text("/detail/eventTypeCategory")? == "scheduledChange" =>
+                if text("/detail/service")? == "EC2"
+                    && text("/detail/eventTypeCategory")? == "scheduledChange"
+                    && text("/detail/statusCode") != Some("closed") =>
             {
                 NoticeKind::ScheduledChange
             }
@@ -52,8 +57,14 @@ impl Message {
         let affected = event.pointer("/detail/affectedEntities").and_then(Value::as_array).into_iter().flatten();
         let affected = affected.filter_map(|entity| entity.get("entityValue")?.as_str());
         let instances = text("/detail/instance-id").into_iter().chain(affected).map(str::to_owned).collect();
-        Some(Notice { kind, instances, sent_at: text("/time").and_then(|time| time.parse().ok()) })
+        let time = |pointer| text(pointer).and_then(parse_time);
+        Some(Notice { kind, instances, sent_at: time("/time"), not_before: time("/detail/startTime") })
     }
+}
+
+/// EventBridge writes RFC 3339, and AWS Health RFC 2822. The weekday is wrong in AWS's own example, so it is ignored.
+fn parse_time(text: &str) -> Option<Timestamp> {
+    text.parse().or_else(|_| DateTimeParser::new().relaxed_weekday(true).parse_timestamp(text)).ok()
 }
 
 #[cfg(test)]
@@ -82,6 +93,21 @@ mod tests {
         assert_eq!(read(state_change("stopping")), Some((NoticeKind::Stopped, vec!["i-1".into()])));
         let both = vec!["i-1".into(), "i-2".into()];
         assert_eq!(read(health("scheduledChange")), Some((NoticeKind::ScheduledChange, both)));
+    }
+
+    #[test]
+    fn a_scheduled_change_says_when_it_begins_unless_it_is_over() {
+        let with = |key: &str, value: &str| {
+            let mut event = health("scheduledChange");
+            event["detail"][key] = value.into();
+            Message { body: event.to_string(), receipt: String::new() }.notice().map(|notice| notice.not_before)
+        };
+        let begins = "2016-06-05T15:10:09Z";
+        for written in ["Sun, 05 Jun 2016 15:10:09 GMT", "Sat, 5 Jun 2016 15:10:09 GMT", begins] {
+            assert_eq!(with("startTime", written), Some(begins.parse().ok()), "{written}");
+        }
+        assert_eq!(with("startTime", "soon"), Some(None));
+        assert_eq!(with("statusCode", "closed"), None);
     }
 
     #[test]

@@ -39,7 +39,7 @@ pub fn digest(value: &impl Serialize) -> u64 {
 
 /// Everything that the controller asks of AWS.
 ///
-/// A listing is complete or an error, never partial. Only instances with this cluster's tags are ever returned.
+/// A listing is complete or an error, never partial, and holds only instances with this cluster's tags.
 pub trait Cloud: Instances + Offers + Classes + Interruptions {}
 
 impl<T: Instances + Offers + Classes + Interruptions> Cloud for T {}
@@ -64,7 +64,8 @@ pub trait Instances: Send + Sync {
     /// All instances that have not ended.
     async fn instances(&self) -> CloudResult<Vec<Instance>>;
 
-    /// One instance in any state, or `None` if EC2 does not know it.
+    /// One instance in any state, even if it has lost the tags that listings go by.
+    /// `None` if EC2 does not know it, or if its tags give it to another cluster.
     async fn instance(&self, id: &str) -> CloudResult<Option<Instance>>;
 
     /// An instance's status checks, or `None` if EC2 does not know it.
@@ -72,6 +73,10 @@ pub trait Instances: Send + Sync {
 
     /// Asks for an instance to end. One that EC2 does not know gives [`ErrorKind::NotFound`].
     async fn terminate(&self, id: &str) -> CloudResult<()>;
+
+    /// Asks for an instance to restart. It keeps its capacity and its disks, and stays `running` throughout.
+    /// Karpenter 1.14's IAM policy does not allow this, which gives [`ErrorKind::Unauthorized`].
+    async fn reboot(&self, id: &str) -> CloudResult<()>;
 
     /// Tags an instance with its NodeClaim, and with its node's name unless it has a `Name`.
     async fn tag(&self, instance: &Instance, node_claim: &str, node: &str) -> CloudResult<()>;
