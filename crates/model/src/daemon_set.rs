@@ -6,7 +6,7 @@ use k8s_openapi::api::{apps::v1 as apps, core::v1 as core};
 
 use crate::{Effect, Invalid, Labels, ObjectKey, PodShape, Taint, Toleration};
 
-#[derive(Clone, Debug, Default, PartialEq, Eq)]
+#[derive(Clone, Debug, Default, PartialEq)]
 pub struct DaemonSet {
     pub key: ObjectKey,
     /// The labels of its pods.
@@ -15,6 +15,8 @@ pub struct DaemonSet {
     pub shape: Arc<PodShape>,
     /// Init containers first. They tell which driver or plugin it runs.
     pub containers: Vec<Program>,
+    /// The template's, for admission to fill in and for the ConfigMaps that it names.
+    pub spec: Arc<core::PodSpec>,
 }
 
 #[derive(Clone, Debug, Default, PartialEq, Eq)]
@@ -49,6 +51,7 @@ impl TryFrom<&apps::DaemonSet> for DaemonSet {
             labels,
             shape: Arc::new(shape),
             containers: spec.init_containers.iter().flatten().chain(&spec.containers).map(Program::from).collect(),
+            spec: Arc::new(spec.clone()),
         })
     }
 }

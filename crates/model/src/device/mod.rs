@@ -5,10 +5,12 @@
 //! - `claim`: classes, claims and what they were given.
 //! - `taint`: taints, tolerations and the rules that add taints.
 //! - `profile`: the user's description of nodes that do not exist yet.
+//! - `driver_settings`: the ConfigMaps of drivers, and what the GPU Operator will run.
 //!
 //! Conversions refuse what every supported API server refuses, so a limit here is the widest of any version.
 
 mod claim;
+mod driver_settings;
 mod hardware;
 mod profile;
 mod slice;
@@ -21,6 +23,7 @@ pub use claim::{
     AllocatedDevice, Alternative, Amount, ClaimAllocation, ClaimSpec, Constraint, Consumer, DeviceClass, DeviceRequest,
     Relation, ResourceClaim, ResourceClaimTemplate,
 };
+pub use driver_settings::{AnyClusterPolicy, ClusterPolicy, ConfigMap};
 pub use hardware::{Attribute, Capacity, CounterSets, Device, RequestPolicy, Unknown, UnknownKind};
 pub use profile::{ConsumableShares, DeviceProfile, GpuSetup, Override, Partitioning, ScopedTaint, Sharing};
 pub use slice::{Reach, ResourceSlice, ResourceSliceTemplate};
@@ -40,6 +43,8 @@ pub struct DeviceState {
     pub claim_templates: Table<ObjectKey, ResourceClaimTemplate>,
     pub taint_rules: Table<String, DeviceTaintRule>,
     pub profiles: Table<String, DeviceProfile>,
+    pub config_maps: Table<ObjectKey, ConfigMap>,
+    pub cluster_policies: Table<String, ClusterPolicy>,
 }
 
 impl DeviceState {
