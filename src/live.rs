@@ -44,7 +44,7 @@ struct Installed {
     #[command(flatten)]
     aws: AwsArgs,
     #[command(flatten)]
-    controller: Settings,
+    controller: crate::run::Flags,
 }
 
 pub(crate) struct Cluster {
@@ -79,7 +79,7 @@ impl Cluster {
             |deployment: &&Deployment| main_container(deployment).is_some_and(|it| it.args == Some(vec!["run".into()]));
         let deployment = found.iter().find(is_tenon);
         let Installed { aws, controller } = installed(deployment.or(found.first()), deployment.is_some(), args)?;
-        Ok(Self { client, settings: controller, deployment: deployment.cloned(), config, aws })
+        Ok(Self { client, settings: controller.into(), deployment: deployment.cloned(), config, aws })
     }
 
     pub(crate) fn namespace(&self) -> &str {
@@ -103,7 +103,7 @@ impl Cluster {
     ) -> anyhow::Result<(Arc<dyn Cloud>, Arc<Catalog>, Vec<Warning>)> {
         anyhow::ensure!(self.aws.cluster_name != UNKNOWN, "the cluster's name is not known; pass --cluster-name");
         let read = async {
-            let reserved = self.settings.feature_gates.reserved_capacity;
+            let reserved = self.settings.policy.feature_gates.reserved_capacity;
             let cloud: Arc<dyn Cloud> = Arc::new(self.aws.connect(&self.config, &self.client, reserved).await?);
             let inventory = Inventory::new(Arc::clone(&cloud), self.aws.overhead(), Duration::ZERO);
             let gaps = inventory.load(snapshot).await?;

@@ -17,9 +17,10 @@ use k8s_openapi::api::core::v1::Event;
 use kube::api::{Api, ListParams};
 use serde::Serialize;
 use tenon_catalog::Catalog;
-use tenon_controller::{Settings, provision};
+use tenon_controller::provision;
 use tenon_model::{Key, ObjectKey, ObjectRef, Snapshot, Stored};
 use tenon_planner::Options;
+use tenon_policy::Settings;
 use tenon_policy::time::elapsed;
 
 use crate::{
@@ -100,8 +101,13 @@ async fn explain(args: &Args) -> anyhow::Result<Explanation> {
     let live = Cluster::connect(&args.cluster).await?;
     let snapshot = live.snapshot().await?;
     let ((catalog, warnings), serves_dra) = tokio::join!(live.catalog(&snapshot, &args.cluster), live.serves_dra());
-    let view =
-        View { snapshot: &snapshot, catalog: &catalog, settings: &live.settings, serves_dra, now: Timestamp::now() };
+    let view = View {
+        snapshot: &snapshot,
+        catalog: &catalog,
+        settings: &live.settings.policy,
+        serves_dra,
+        now: Timestamp::now(),
+    };
 
     let (kind, name) = &args.target;
     let namespace = args.namespace.as_deref().unwrap_or(live.namespace());

@@ -81,7 +81,7 @@ async fn from_cluster(args: &Args) -> anyhow::Result<Input> {
             *class = Arc::clone(old);
         }
     }
-    let mut options = provision::options(&before, &live.settings, live.serves_dra().await, Timestamp::now());
+    let mut options = provision::options(&before, &live.settings.policy, live.serves_dra().await, Timestamp::now());
     options.only_unschedulable = false;
     // An edit of a pool or its class lifts what held the pool back.
     options.throttles.retain(|name, _| {
@@ -96,7 +96,7 @@ async fn from_cluster(args: &Args) -> anyhow::Result<Input> {
     });
     let (catalog, gaps) = live.catalog(&snapshot, &args.cluster).await;
     warnings.extend(gaps);
-    let disruption = planner_settings(&live.settings, Timestamp::now());
+    let disruption = planner_settings(&live.settings.policy, Timestamp::now());
     Ok(Input { snapshot, catalog, options, disruption, warnings })
 }
 

@@ -5,7 +5,9 @@ use base64::{Engine, engine::general_purpose::STANDARD};
 use clap::{ArgAction, builder::NonEmptyStringValueParser};
 use tenon_aws::Aws;
 use tenon_catalog::Overhead;
-use tenon_controller::{cluster, settings::switch};
+use tenon_controller::cluster;
+
+use super::flags::switch;
 
 #[derive(clap::Args)]
 #[command(next_help_heading = "AWS")]

@@ -1,17 +1,19 @@
 //! `tenon run`: connects to the cluster and to AWS, and runs the controller until it is told to stop.
 
 mod connect;
+mod flags;
 mod logging;
 mod memory;
+mod scheduler_config;
 
 use std::{sync::Arc, time::Duration};
 
 use anyhow::Context;
-use tenon_controller::Settings;
+use tenon_controller::{Clock, Environment, Ids, Settings};
 use tokio::signal::unix::{SignalKind, signal};
 use tracing::{error, info};
 
-pub(crate) use self::connect::AwsArgs;
+pub(crate) use self::{connect::AwsArgs, flags::Flags};
 
 #[derive(clap::Args)]
 pub(crate) struct Args {
@@ -21,7 +23,7 @@ pub(crate) struct Args {
     #[command(flatten)]
     aws: AwsArgs,
     #[command(flatten)]
-    controller: Settings,
+    controller: Flags,
 }
 
 pub(crate) fn execute(args: Args) -> anyhow::Result<()> {
@@ -36,19 +38,28 @@ pub(crate) fn execute(args: Args) -> anyhow::Result<()> {
 }
 
 async fn run(Args { aws, controller, .. }: Args) -> anyhow::Result<()> {
+    let settings = Settings::from(controller);
     let mut stop = Box::pin(stop_signal().context("cannot listen for signals")?);
     info!(version = env!("CARGO_PKG_VERSION"), cluster = aws.cluster_name, "starting");
     let connecting = async {
         let config = connect::kube_config().await?;
         let client = kube::Client::try_from(config.clone()).context("cannot make a Kubernetes client")?;
-        let cloud = aws.connect(&config, &client, controller.feature_gates.reserved_capacity).await?;
+        let cloud = aws.connect(&config, &client, settings.policy.feature_gates.reserved_capacity).await?;
         anyhow::Ok((client, cloud))
     };
     let (client, cloud) = tokio::select! {
         connected = connecting => connected?,
         () = &mut stop => return Ok(()),
     };
-    Ok(tenon_controller::run(client, Arc::new(cloud), aws.overhead(), controller, stop).await?)
+    let environment = Environment {
+        client,
+        cloud: Arc::new(cloud),
+        clock: Clock::system(),
+        ids: Ids::random(),
+        metrics: Arc::default(),
+        overhead: aws.overhead(),
+    };
+    Ok(tenon_controller::serve(environment, settings, stop).await?)
 }
 
 fn stop_signal() -> std::io::Result<impl Future<Output = ()>> {

@@ -22,6 +22,7 @@ pub const REGISTERED: &str = "karpenter.sh/registered";
 // Annotations that Karpenter's API defines.
 pub const CAPACITY_OVERLAY_APPLIED: &str = "karpenter.sh/capacity-overlay-applied";
 pub const DO_NOT_DISRUPT: &str = "karpenter.sh/do-not-disrupt";
+pub const DO_NOT_REPAIR: &str = "karpenter.sh/do-not-repair";
 pub const INSTANCE_PROFILE_NAME: &str = "karpenter.k8s.aws/instance-profile-name";
 pub const MIN_VALUES_RELAXED: &str = "karpenter.sh/nodeclaim-min-values-relaxed";
 pub const NODE_CLASS_HASH: &str = "karpenter.k8s.aws/ec2nodeclass-hash";
@@ -31,6 +32,9 @@ pub const NODE_POOL_HASH_VERSION: &str = "karpenter.sh/nodepool-hash-version";
 pub const PRICE_OVERLAY_APPLIED: &str = "karpenter.sh/price-overlay-applied";
 pub const REQUESTED_DRA_DRIVERS: &str = "karpenter.sh/requested-dra-drivers";
 pub const TERMINATION_TIMESTAMP: &str = "karpenter.sh/nodeclaim-termination-timestamp";
+
+/// Cluster Autoscaler's, on a pod.
+pub const SAFE_TO_EVICT: &str = "cluster-autoscaler.kubernetes.io/safe-to-evict";
 
 // Annotations that Tenon writes.
 /// On a NodePool: its fruitless launches, and the images that are known to work.
@@ -63,8 +67,18 @@ pub const REPLACES: &str = "tenon.sh/replaces";
 pub const AWAITS: &str = "tenon.sh/awaits";
 /// On a NodeClaim: when its node's present spell of ill health began, in RFC 3339.
 pub const UNHEALTHY_SINCE: &str = "tenon.sh/unhealthy-since";
-/// On a Node that should go: Tenon has cordoned it until its GPU jobs end.
+/// On a Node that should go: Tenon has cordoned it until its protected pods end.
 pub const AWAITING_JOBS: &str = "tenon.sh/awaiting-jobs";
+/// On a Node: Tenon has cordoned it, and opens it only for pods that are worth its price.
+pub const CLOSED_FOR_COST: &str = "tenon.sh/closed-for-cost";
+/// On a NodeClaim: when it was first closed to wait for its protected pods, in RFC 3339.
+pub const WAITING_SINCE: &str = "tenon.sh/waiting-since";
+/// On a NodeClaim that Tenon has decided to delete: the cause.
+pub const REMOVAL: &str = "tenon.sh/removal";
+/// On a NodeClaim: failed status checks and scheduled maintenance that AWS has reported.
+pub const NOTICES: &str = "tenon.sh/notices";
+/// On a NodeClaim: how often it has been rebooted for repair, and the boot id before the last time.
+pub const REBOOTS: &str = "tenon.sh/reboots";
 
 /// On a NodePool, as `true`: its GPU pods may be evicted whatever owns them.
 pub const EVICT_GPU_JOBS: &str = "tenon.sh/evict-gpu-jobs";
@@ -77,6 +91,8 @@ pub const REPAIR_AFTER: &str = "tenon.sh/repair-after";
 
 /// `NoSchedule`, on a node that is being replaced or removed.
 pub const DISRUPTED_TAINT: &str = "karpenter.sh/disrupted";
+/// `NoSchedule`, on a node that is being rebooted for repair.
+pub const REBOOTING_TAINT: &str = "karpenter.sh/rebooting";
 /// `NoExecute`, from boot until the Node has been given its claim's labels and taints.
 pub const UNREGISTERED_TAINT: &str = "karpenter.sh/unregistered";
 /// On NodeClaims and their Nodes, until the instance has ended.

@@ -2,11 +2,12 @@
 
 use std::sync::Arc;
 
+use jiff::Timestamp;
 use tenon_cloud::Cloud;
 use tenon_metrics::Metrics;
 
 use crate::{
-    Settings,
+    Clock, Ids, Settings,
     cache::Cache,
     cluster::RecentVersion,
     inventory::Inventory,
@@ -18,6 +19,8 @@ use crate::{
 
 pub struct Context {
     pub settings: Settings,
+    pub clock: Clock,
+    pub ids: Ids,
     pub cache: Arc<Cache>,
     pub api: ApiServer,
     pub events: Events,
@@ -34,4 +37,10 @@ pub struct Context {
     pub planning: tokio::sync::Mutex<()>,
     pub(crate) stall: Stall,
     pub(crate) version: RecentVersion,
+}
+
+impl Context {
+    pub fn now(&self) -> Timestamp {
+        self.clock.now()
+    }
 }

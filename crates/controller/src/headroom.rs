@@ -3,7 +3,6 @@
 use std::{collections::BTreeMap, sync::Arc, time::Duration};
 
 use async_trait::async_trait;
-use jiff::Timestamp;
 use k8s_openapi::api::{apps::v1 as apps, core::v1::PodTemplateSpec};
 use kube::{Api, Client};
 use tenon_api::{
@@ -46,7 +45,7 @@ impl Reconciler for Keeper {
     }
 
     async fn pass(&mut self, cx: &Arc<Context>, _: &mut Jobs) -> Result<Duration> {
-        let (snapshot, gates) = (cx.cache.snapshot(), cx.settings.feature_gates);
+        let (snapshot, gates) = (cx.cache.snapshot(), cx.settings.policy.feature_gates);
         for claim in gang::surplus(&snapshot).into_iter().filter(|_| gates.static_capacity) {
             lifecycle::delete(cx, claim, "scaled_down").await?;
         }
@@ -106,7 +105,7 @@ async fn read_workload(client: &Client, target: &ObjectRef) -> kube::Result<Opti
 
 /// Writes what a plan found into the buffers' status. The next plan makes up for a write that fails.
 pub(crate) async fn report(cx: &Context, snapshot: &Snapshot, buffers: &BTreeMap<ObjectKey, Headroom>) {
-    let now = Timestamp::now();
+    let now = cx.now();
     for (buffer, headroom) in buffers.iter().filter_map(|(key, it)| Some((snapshot.capacity_buffers.get(key)?, it))) {
         let generation = buffer.resolve(snapshot).ok().and_then(|(template, _)| template.generation);
         let change = |object: &mut api::CapacityBuffer| {

@@ -80,7 +80,7 @@ async fn handle(cx: &Context, queue: &str, message: &Message) -> Result<()> {
         for claim in notice.instances.iter().filter_map(|id| claim_of(cx, id)) {
             act(cx, &claim, notice.kind).await?;
         }
-        notice.sent_at.into_iter().for_each(|sent| cx.metrics.time(&DELAY, &[], elapsed(sent, Timestamp::now())));
+        notice.sent_at.into_iter().for_each(|sent| cx.metrics.time(&DELAY, &[], elapsed(sent, cx.now())));
     }
     cx.leadership.check()?;
     cx.cloud.acknowledge(queue, message).await?;
@@ -104,7 +104,7 @@ async fn act(cx: &Context, claim: &NodeClaim, kind: NoticeKind) -> Result<()> {
             let instance = cx.cloud.instance(claim.provider_id().and_then(instance_id).unwrap_or_default()).await?;
             let is_down =
                 instance.is_some_and(|it| !matches!(it.state, InstanceState::Pending | InstanceState::Running));
-            removal.deadline = is_down.then(Timestamp::now);
+            removal.deadline = is_down.then(|| cx.now());
         }
         NoticeKind::ScheduledChange => {}
     }
@@ -147,9 +147,7 @@ async fn check(cx: Arc<Context>) -> Result<Duration> {
         listed => listed?,
     };
     for health in unhealthy {
-        let Some((claim, (category, removal))) =
-            claim_of(&cx, &health.instance).zip(verdict(&health, Timestamp::now()))
-        else {
+        let Some((claim, (category, removal))) = claim_of(&cx, &health.instance).zip(verdict(&health, cx.now())) else {
             continue;
         };
         // A node that never joined is for its own deadline to judge, so that a bad image trips the brake.
@@ -174,7 +172,7 @@ fn verdict(health: &Health, now: Timestamp) -> Option<(&'static str, Removal)> {
     } else if fails(&health.instance_check) {
         Some(("InstanceStatus", dead("instance_status", "instance")))
     } else {
-        let event = health.events.first()?;
+        let event = &health.events.first()?.code;
         Some(("EventStatus", unhealthy("event_status", format!("AWS has scheduled {event} for the instance"))))
     }
 }
@@ -196,7 +194,11 @@ mod tests {
         for (failing_since, events, expected) in [
             (Some(1), vec![], None),
             (Some(0), vec![], Some(("InstanceStatus", true))),
-            (None, vec!["instance-retirement".to_owned()], Some(("EventStatus", false))),
+            (
+                None,
+                vec![tenon_cloud::ScheduledEvent { code: "instance-retirement".to_owned(), not_before: None }],
+                Some(("EventStatus", false)),
+            ),
         ] {
             let health = Health {
                 instance: "i-1".into(),

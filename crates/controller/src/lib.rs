@@ -14,6 +14,8 @@
 //!
 //! Beside them, `devices` learns from real nodes, `overlay` reports conflicts, and `observe` and `stall` feed the metrics.
 
+#![warn(clippy::disallowed_methods)]
+
 pub mod brake;
 pub mod cache;
 pub mod cluster;
@@ -35,8 +37,7 @@ pub mod provision;
 mod request;
 mod run;
 pub mod runtime;
-mod scheduler_config;
-pub mod settings;
+mod settings;
 mod stall;
 mod sweep;
 mod termination;
@@ -45,5 +46,6 @@ mod testing;
 
 pub use context::Context;
 pub use error::{Error, Result};
-pub use run::run;
+pub use run::{Environment, run, serve};
+pub use runtime::{clock::Clock, ids::Ids};
 pub use settings::Settings;

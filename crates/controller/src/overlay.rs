@@ -3,7 +3,6 @@
 use std::{sync::Arc, time::Duration};
 
 use async_trait::async_trait;
-use jiff::Timestamp;
 use tenon_api::{self as api, Condition, Conditions, nodepool::VALIDATION_SUCCEEDED};
 use tenon_catalog::labels;
 use tenon_model::{Labelled, NodeOverlay, Requirement, Snapshot};
@@ -30,14 +29,15 @@ impl Reconciler for Overlays {
         let types = catalog.types.values().filter(|_| snapshot.node_overlays.len() > 1);
         let types: Vec<_> = types.map(|facts| labels::TypeLabels::of(facts)).collect();
         for overlay in snapshot.node_overlays.values() {
-            let condition = if cx.settings.feature_gates.node_overlay {
+            let condition = if cx.settings.policy.feature_gates.node_overlay {
                 judge(&snapshot, overlay, &types)
             } else {
                 Condition::failed(VALIDATION_SUCCEEDED, "FeatureGateOff", "the gate NodeOverlay is off")
             };
             let condition = condition.observed(overlay.object.metadata.generation);
+            let now = cx.now();
             let show = move |overlay: &mut api::NodeOverlay| {
-                let (conditions, now) = (&mut overlay.status.get_or_insert_default().conditions, Timestamp::now());
+                let conditions = &mut overlay.status.get_or_insert_default().conditions;
                 conditions.set(condition.clone(), now);
                 conditions.roll_up(&[VALIDATION_SUCCEEDED], condition.observed_generation, now);
             };

@@ -8,6 +8,7 @@ use std::{
     time::Duration,
 };
 
+use futures::FutureExt;
 use kube::Client;
 use tenon_catalog::Overhead;
 use tenon_cloud::Cloud;
@@ -16,7 +17,7 @@ use tokio::task::JoinSet;
 use tracing::info;
 
 use crate::{
-    Context, Error, Result, Settings,
+    Clock, Context, Error, Ids, Result, Settings,
     cache::{self, Cache},
     inventory::Inventory,
     observe,
@@ -49,35 +50,62 @@ fn reconcilers(cx: &Context) -> Vec<Box<dyn Reconciler>> {
     ]
 }
 
+/// All that the controller reaches the world through.
+pub struct Environment {
+    /// It must not retry by itself, since a PodDisruptionBudget's refusal of an eviction looks like throttling.
+    pub client: Client,
+    pub cloud: Arc<dyn Cloud>,
+    pub clock: Clock,
+    pub ids: Ids,
+    pub metrics: Arc<Metrics>,
+    pub overhead: Overhead,
+}
+
 /// Runs the controller until `shutdown` ends. Losing the Lease is an error: a fresh process is the surest way to have
 /// stopped everything.
-///
-/// `client` must not retry by itself, since a budget's refusal of an eviction looks like throttling.
-pub async fn run(
-    client: Client,
-    cloud: Arc<dyn Cloud>,
-    overhead: Overhead,
+pub async fn run(environment: Environment, settings: Settings, shutdown: impl Future<Output = ()>) -> Result<()> {
+    run_until(environment, settings, &AtomicBool::new(false), shutdown.map(Ok)).await
+}
+
+/// [`run`], with metrics and probes served on their ports.
+pub async fn serve(environment: Environment, settings: Settings, shutdown: impl Future<Output = ()>) -> Result<()> {
+    let (ready, metrics, ports) =
+        (Arc::new(AtomicBool::new(false)), Arc::clone(&environment.metrics), settings.clone());
+    let stop = async {
+        tokio::select! {
+            biased;
+            outcome = server::serve(&ports, metrics, Arc::clone(&ready)) => outcome,
+            () = shutdown => Ok(()),
+        }
+    };
+    run_until(environment, settings, &ready, stop).await
+}
+
+async fn run_until(
+    environment: Environment,
     settings: Settings,
-    shutdown: impl Future<Output = ()>,
+    ready: &AtomicBool,
+    stop: impl Future<Output = Result<()>>,
 ) -> Result<()> {
-    let (cx, outbox) = context(client.clone(), cloud, overhead, settings);
-    let ready = Arc::new(AtomicBool::new(false));
-    let mut election = (!cx.settings.disable_leader_election)
-        .then(|| Election::new(client, &cx.settings, Arc::clone(&cx.leadership), Arc::clone(&cx.metrics)));
+    let (cx, outbox) = context(environment, settings);
+    let mut election = (!cx.settings.disable_leader_election).then(|| {
+        let (leadership, metrics) = (Arc::clone(&cx.leadership), Arc::clone(&cx.metrics));
+        Election::new(cx.api.client().clone(), &cx.settings, leadership, metrics, cx.clock, &cx.ids)
+    });
     let mut tasks = JoinSet::new();
     let work = async {
-        let Some(election) = &mut election else { return lead(&cx, outbox, &ready, &mut tasks).await };
+        let Some(election) = &mut election else { return lead(&cx, outbox, ready, &mut tasks).await };
         // A replica that stands by is ready, or a rolling update would never end.
         election.win(|| ready.store(true, Ordering::Relaxed)).await;
         tokio::select! {
-            lost = election.hold() => Err(lost),
-            outcome = lead(&cx, outbox, &ready, &mut tasks) => outcome,
-        }
+        biased;
+        lost = election.hold() => Err(lost),
+                   outcome = lead(&cx, outbox, ready, &mut tasks) => outcome,
+               }
     };
     let outcome = tokio::select! {
         biased;
-        outcome = server::serve(&cx.settings, Arc::clone(&cx.metrics), Arc::clone(&ready)) => outcome,
-        () = shutdown => Ok(()),
+        outcome = stop => outcome,
         outcome = work => outcome,
     };
     tasks.shutdown().await;
@@ -88,8 +116,9 @@ pub async fn run(
     outcome
 }
 
-fn context(client: Client, cloud: Arc<dyn Cloud>, overhead: Overhead, settings: Settings) -> (Arc<Context>, Outbox) {
-    let (cache, metrics) = (Arc::new(Cache::default()), Arc::new(Metrics::default()));
+fn context(environment: Environment, settings: Settings) -> (Arc<Context>, Outbox) {
+    let Environment { client, cloud, clock, ids, metrics, overhead } = environment;
+    let cache = Arc::new(Cache::default());
     observe::describe_build(&metrics);
     cloud.report_to(&metrics);
     let cloud: Arc<dyn Cloud> = Arc::new(observe::Metered { cloud, metrics: Arc::clone(&metrics) });
@@ -104,6 +133,8 @@ fn context(client: Client, cloud: Arc<dyn Cloud>, overhead: Overhead, settings: 
         metrics,
         cloud,
         leadership,
+        clock,
+        ids,
         placements: Default::default(),
         withheld: Default::default(),
         planning: Default::default(),
@@ -117,7 +148,7 @@ fn context(client: Client, cloud: Arc<dyn Cloud>, overhead: Overhead, settings: 
 async fn lead(cx: &Arc<Context>, outbox: Outbox, ready: &AtomicBool, tasks: &mut JoinSet<()>) -> Result<()> {
     observe::describe_cluster(cx);
     cache::watch_all(cx.api.client(), &cx.cache, tasks);
-    spawn(cx, tasks, |cx| async move { outbox.deliver(&cx.api).await });
+    spawn(cx, tasks, |cx| async move { outbox.deliver(&cx.api, cx.clock).await });
     spawn(cx, tasks, |cx| async move { cx.stall.report(&cx.cache, &cx.metrics).await });
     spawn(cx, tasks, |cx| async move { cx.inventory.run().await });
     spawn(cx, tasks, announce_catalog);

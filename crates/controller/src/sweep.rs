@@ -56,7 +56,7 @@ impl Reconciler for Sweeper {
 
 async fn sweep_machines(cx: Arc<Context>) -> Result<Duration> {
     // Instances are listed first: a claim always has its record before its instance exists.
-    let settled = Timestamp::now().checked_sub(cx.settings.instance_visibility_delay).unwrap_or(Timestamp::MIN);
+    let settled = cx.now().checked_sub(cx.settings.instance_visibility_delay).unwrap_or(Timestamp::MIN);
     let instances = cx.cloud.instances().await?;
     let (unclaimed, bereft) = {
         let snapshot = cx.cache.snapshot();
@@ -123,7 +123,7 @@ async fn end_one(cx: &Context, instance: &Instance) -> Result<()> {
     if let Some(node) = node {
         cx.api.delete::<core::Node>(&node.name, &node.uid).await?;
     }
-    let age = elapsed(instance.launched_at, Timestamp::now()).as_secs();
+    let age = elapsed(instance.launched_at, cx.now()).as_secs();
     warn!(
         instance = instance.id,
         instance_type = instance.instance_type,

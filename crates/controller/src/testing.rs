@@ -6,8 +6,6 @@ use serde_json::{Value, json};
 use tenon_api::keys;
 use tenon_model::{Node, NodeClaim, NodeClass, NodeOverlay, NodePool, Pod, Snapshot, Stored};
 
-use crate::Settings;
-
 pub(crate) fn at(second: i64) -> Timestamp {
     Timestamp::from_second(1_800_000_000 + second).unwrap()
 }
@@ -73,11 +71,6 @@ pub(crate) fn snapshot(claims: impl IntoIterator<Item = NodeClaim>) -> Snapshot 
     let mut snapshot = Snapshot::default();
     claims.into_iter().for_each(|claim| snapshot.insert(claim.name.clone(), claim));
     snapshot
-}
-
-pub(crate) fn settings(flags: &[&str]) -> Settings {
-    let command = <Settings as clap::Args>::augment_args(clap::Command::new("test").no_binary_name(true));
-    clap::FromArgMatches::from_arg_matches(&command.get_matches_from(flags)).unwrap()
 }
 
 /// A client of a server on loopback that gives every request to `answer`.

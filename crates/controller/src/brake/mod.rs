@@ -217,14 +217,14 @@ fn judge(snapshot: &Snapshot, pool: &NodePool, claim: &NodeClaim, reason: &str, 
 ///
 /// Call it before deleting the claim: counting twice does no harm.
 pub async fn strike(cx: &Context, claim: &NodeClaim, reason: &str, cause: &str) -> Result<()> {
-    let (snapshot, now) = (cx.cache.snapshot(), Timestamp::now());
+    let (snapshot, now) = (cx.cache.snapshot(), cx.now());
     let Some(pool) = claim.pool_name().and_then(|name| snapshot.node_pools.get(name)) else { return Ok(()) };
     warn!(nodeclaim = claim.name, nodepool = pool.name, reason, cause, "a launch bore no fruit");
     cx.metrics.count(&FRUITLESS, &[("nodepool", &pool.name), ("reason", reason)]);
     let Some(failure) = judge(&snapshot, pool, claim, reason, cause) else { return Ok(()) };
     let add = |object: &mut tenon_api::NodePool| {
         let Ok(pool) = NodePool::try_from(&*object) else { return };
-        let mut ledger = Brake::of(&snapshot, &pool, cx.settings.launch_backoff, now).ledger;
+        let mut ledger = Brake::of(&snapshot, &pool, cx.settings.policy.launch_backoff, now).ledger;
         ledger.strike(&failure, now);
         object.annotations_mut().extend(ledger.annotation().map(|text| (keys::BRAKE.to_owned(), text)));
     };

@@ -41,7 +41,7 @@ impl Reconciler for Profiles {
         let snapshot = cx.cache.snapshot();
         let mut matches = profile_matches(&snapshot, &cx.inventory.catalog());
         for profile in snapshot.devices.profiles.values() {
-            let wanted = status(profile, matches.remove(profile.name.as_str()).unwrap_or_default(), Timestamp::now());
+            let wanted = status(profile, matches.remove(profile.name.as_str()).unwrap_or_default(), cx.now());
             if profile.object.status.as_ref() != Some(&wanted) {
                 jobs.start("status", &profile.name, write(Arc::clone(cx), Arc::clone(&profile.object), wanted));
             }

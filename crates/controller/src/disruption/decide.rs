@@ -15,11 +15,12 @@ use tenon_planner::{
     NewNode, Options,
     disruption::{self as planner, Decision, Reason, why_pod_stays},
 };
+use tenon_policy::Settings;
 use tenon_policy::purpose::{Opening, Purpose};
 
 use super::record::{Cause, Record};
 use crate::{
-    Settings,
+    Ids,
     brake::{self, Brake},
     lifecycle::is_work,
     provision,
@@ -47,6 +48,7 @@ pub(super) struct Decider<'a> {
     snapshot: &'a Snapshot,
     catalog: &'a Catalog,
     settings: &'a Settings,
+    ids: &'a Ids,
     options: Options,
     pods: OnceCell<HashMap<&'a str, Vec<&'a Pod>>>,
     brakes: BTreeMap<String, Brake>,
@@ -59,6 +61,7 @@ impl<'a> Decider<'a> {
         snapshot: &'a Snapshot,
         catalog: &'a Catalog,
         settings: &'a Settings,
+        ids: &'a Ids,
         serves_dra: bool,
         now: Timestamp,
     ) -> Self {
@@ -67,6 +70,7 @@ impl<'a> Decider<'a> {
             snapshot,
             catalog,
             settings,
+            ids,
             options,
             pods: OnceCell::new(),
             brakes: brake::all(snapshot, settings.launch_backoff, now),
@@ -141,7 +145,7 @@ impl<'a> Decider<'a> {
             if admitted.is_err() && launch.is_empty() {
                 return None;
             }
-            launch.push(provision::claim_for(self.snapshot, node, &purpose)?);
+            launch.push(provision::claim_for(self.snapshot, node, &purpose, self.ids.number())?);
         }
         let member = |name: &String| {
             let claim = self.snapshot.node_claims.get(name)?;

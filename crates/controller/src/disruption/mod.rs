@@ -81,14 +81,14 @@ impl Reconciler for Disruption {
     }
 
     async fn pass(&mut self, cx: &Arc<Context>, jobs: &mut Jobs) -> Result<Duration> {
-        let (snapshot, catalog, now) = (cx.cache.snapshot(), cx.inventory.catalog(), Timestamp::now());
+        let (snapshot, catalog, now) = (cx.cache.snapshot(), cx.inventory.catalog(), cx.now());
         let reviews = {
             let inputs = Inputs {
                 snapshot: &snapshot,
                 catalog: &catalog,
                 instances: &self.instances,
                 pods_on: &|node| cx.cache.pods_on(node),
-                repair: cx.settings.feature_gates.node_repair,
+                repair: cx.settings.policy.feature_gates.node_repair,
                 now,
             };
             review::review(&inputs, &mut self.activity)
@@ -105,7 +105,7 @@ impl Reconciler for Disruption {
             if self.pace.wait(now).is_zero() {
                 self.search(cx, jobs, &snapshot, &reviews, now).await?;
             }
-            next = next.min(self.pace.wait(Timestamp::now()));
+            next = next.min(self.pace.wait(cx.now()));
         }
         Ok(if is_moving { Duration::ZERO } else { next.min(LONGEST_WAIT) })
     }
@@ -208,14 +208,15 @@ impl Disruption {
         let kept = kept.map(|name| (name.clone(), "it has only just changed".to_owned()));
         let targets = reviews.iter().filter_map(|review| Record::of(review.claim)).flat_map(|record| record.targets);
         let kept = kept.chain(targets.map(|name| (name, "a move counts on its room".to_owned()))).collect();
-        let started = self.pace.start();
+        self.pace.start();
+        let started = cx.now();
         let ((decision, moves), stopped) =
             think(cx, snapshot, |mut decider| (decider.voluntary(kept), decider.stopped_pools())).await?;
         let waits = decision.stays.values().filter_map(|stay| match stay {
             Stay::Unsettled(end) | Stay::Adopted(end) => Some(*end),
             _ => None,
         });
-        self.pace.finish(started, waits.chain(rests.map(|(_, end)| end)).min());
+        self.pace.finish(started, cx.now(), waits.chain(rests.map(|(_, end)| end)).min());
         report::decision(cx, snapshot, &decision, &stopped, started);
         let waiting = decision
             .cordon
@@ -242,12 +243,12 @@ async fn think<T: Send + 'static>(
     snapshot: &Arc<Snapshot>,
     question: impl FnOnce(Decider) -> T + Send + 'static,
 ) -> Result<T> {
-    let (cx, snapshot) = (Arc::clone(cx), Arc::clone(snapshot));
+    let (clock, cx, snapshot) = (cx.clock, Arc::clone(cx), Arc::clone(snapshot));
     let ask = move || {
         let (catalog, serves_dra) = (cx.inventory.catalog(), cx.cache.serves("ResourceSlice"));
-        question(Decider::new(&snapshot, &catalog, &cx.settings, serves_dra, Timestamp::now()))
+        question(Decider::new(&snapshot, &catalog, &cx.settings.policy, &cx.ids, serves_dra, cx.now()))
     };
-    Ok(tokio::task::spawn_blocking(ask).await?)
+    clock.compute(ask).await
 }
 
 /// How a member of a move is removed, or `None` if it no longer has to be.

@@ -5,7 +5,6 @@
 use std::{sync::Arc, time::Duration};
 
 use futures::future::join_all;
-use jiff::Timestamp;
 use k8s_openapi::api::core::v1 as core;
 use kube::ResourceExt;
 use tenon_api::{self as api, Condition, ConditionStatus, Conditions, keys, nodeclaim::DISRUPTION_REASON};
@@ -44,7 +43,7 @@ pub(super) async fn begin_all(cx: Arc<Context>, basis: Arc<Snapshot>, mut moves:
 
 async fn begin(cx: &Arc<Context>, chosen: Move) -> Result<()> {
     let Move { mut record, members, mut launch, .. } = chosen;
-    record.started = Timestamp::now();
+    record.started = cx.now();
     count(cx, &DECISIONS, &record);
     info!(reason = record.cause.name(), remove = ?record.members, launch = ?record.replacements, "beginning a move");
     let closed = members.iter().map(|(claim, pods)| close(cx, claim, Record { pods: pods.clone(), ..record.clone() }));
@@ -64,7 +63,7 @@ async fn begin(cx: &Arc<Context>, chosen: Move) -> Result<()> {
 }
 
 async fn close(cx: &Context, claim: &NodeClaim, record: Record) -> Result<()> {
-    let (text, now) = (serde_json::to_string(&record)?, Timestamp::now());
+    let (text, now) = (serde_json::to_string(&record)?, cx.now());
     let write = |claim: &mut api::NodeClaim| {
         claim.annotations_mut().insert(keys::DISRUPTION.to_owned(), text.clone());
         set_condition(claim, Condition::new(DISRUPTION_REASON, ConditionStatus::True, record.cause.name(), ""), now);
@@ -77,7 +76,7 @@ async fn close(cx: &Context, claim: &NodeClaim, record: Record) -> Result<()> {
 async fn change(cx: &Context, record: &Record) -> Result<Option<String>> {
     let members: Vec<_> = record.remaining(&cx.cache.snapshot()).cloned().collect();
     let pods = join_all(members.iter().map(|claim| live_pods(cx, claim.node_name().unwrap_or_default()))).await;
-    let (snapshot, now) = (cx.cache.snapshot(), Timestamp::now());
+    let (snapshot, now) = (cx.cache.snapshot(), cx.now());
     for (claim, pods) in members.iter().zip(pods) {
         let (pods, planned) = (pods?, Record::of(claim).map(|own| own.pods).unwrap_or_default());
         let newcomer = pods.iter().find(|pod| is_work(pod) && !planned.contains(&Record::mark(pod)));

@@ -32,14 +32,12 @@ impl Pace {
         elapsed(now, if self.has_changed { self.soonest } else { self.latest })
     }
 
-    pub(super) fn start(&mut self) -> Timestamp {
+    pub(super) fn start(&mut self) {
         self.has_changed = false;
-        Timestamp::now()
     }
 
     /// `next` is the first moment at which a node is known to become a candidate.
-    pub(super) fn finish(&mut self, started: Timestamp, next: Option<Timestamp>) {
-        let now = Timestamp::now();
+    pub(super) fn finish(&mut self, started: Timestamp, now: Timestamp, next: Option<Timestamp>) {
         let took = elapsed(started, now);
         let idle = after(now, took.saturating_mul(IDLE_FACTOR).clamp(SHORTEST_IDLE, LONGEST_IDLE));
         self.soonest = after(now, took.saturating_mul(BUSY_FACTOR));

@@ -38,7 +38,7 @@ pub(super) fn decision(
     stopped: &BTreeMap<String, String>,
     started: Timestamp,
 ) {
-    cx.metrics.time(&SEARCH, &[("reason", "all"), ("consolidation_type", "")], elapsed(started, Timestamp::now()));
+    cx.metrics.time(&SEARCH, &[("reason", "all"), ("consolidation_type", "")], elapsed(started, cx.now()));
     let mut stuck_pools = BTreeSet::new();
     for (claim, stay) in decision.stays.iter().filter_map(|(name, stay)| Some((snapshot.node_claims.get(name)?, stay)))
     {

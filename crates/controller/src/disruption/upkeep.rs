@@ -2,7 +2,6 @@
 
 use std::{sync::Arc, time::Duration};
 
-use jiff::Timestamp;
 use k8s_openapi::api::core::v1 as core;
 use kube::ResourceExt;
 use tenon_api::{self as api, keys};
@@ -78,7 +77,7 @@ async fn mark(
     {
         return Ok(Duration::ZERO);
     }
-    let now = Timestamp::now();
+    let now = cx.now();
     cx.api.edit_claim(&claim, |claim| marks.write(claim, now)).await?;
     if let Some((reason, message)) = new_drift {
         announce(&cx, &claim, |subject| Event::normal(subject, "Drifted", format!("{reason}: {message}")));

@@ -173,9 +173,10 @@ impl Inventory {
             self.update_shortages(|shortages, _| shortages.forget_old(now));
             let next = self.shortages.lock().next_end(now);
             tokio::select! {
-                () = self.shortage_added.notified() => {}
-                () = sleep_until(next.unwrap_or(now)), if next.is_some() => {}
-            }
+            biased;
+                            () = self.shortage_added.notified() => {}
+                            () = sleep_until(next.unwrap_or(now)), if next.is_some() => {}
+                        }
         }
     }
 

@@ -29,13 +29,13 @@ static FAILURES: Counter = Counter::new("tenon_launch_failures", "Launches that 
 
 /// Records a new launch on its members, and sends it.
 pub(super) async fn begin(cx: Arc<Context>, spec: LaunchSpec, members: Vec<Arc<NodeClaim>>) -> Result<Duration> {
-    let token = uuid::Uuid::new_v4().simple().to_string();
+    let token = cx.ids.token();
     cx.leadership.check()?;
     let request = match cx.cloud.prepare(&spec, &token, members.len().try_into().unwrap_or(u32::MAX)).await {
         Ok(request) => request,
         Err(error) => return report(&cx, &members, error).await,
     };
-    let record = Record::new(super::names(&members), request, Timestamp::now());
+    let record = Record::new(super::names(&members), request, cx.now());
     let text = serde_json::to_string(&record)?;
     let is_recorded = |claim: &api::NodeClaim| claim.annotations().get(keys::LAUNCH) == Some(&text);
     let write = |claim: &mut api::NodeClaim| {
@@ -75,7 +75,7 @@ pub(super) async fn resume(cx: Arc<Context>, record: Record) -> Result<Duration>
         return settle(&cx, &record, LaunchOutcome { instances: found, failures: Vec::new() }).await;
     }
     let holders = holders(&cx, &record);
-    let is_complete = elapsed(record.written, Timestamp::now()) >= cx.settings.instance_visibility_delay;
+    let is_complete = elapsed(record.written, cx.now()) >= cx.settings.instance_visibility_delay;
     if holders.iter().all(|claim| claim.deletion().is_some()) {
         // Asking again could launch what nobody wants any more.
         let outcome = LaunchOutcome { instances: found, failures: Vec::new() };
@@ -135,7 +135,7 @@ async fn assign(cx: &Context, record: &Record, mut instances: Vec<Instance>) -> 
     let write = |(claim, instance): (Arc<NodeClaim>, Instance)| {
         let kind = class.as_ref().and_then(|class| catalog.instance_type(&class.object, &instance.instance_type));
         async move {
-            let now = Timestamp::now();
+            let now = cx.now();
             cx.api
                 .edit_claim(&claim, |object| describe(object, &claim.requests, &instance, kind.as_ref(), now))
                 .await?;
@@ -197,7 +197,7 @@ async fn report(cx: &Context, claims: &[Arc<NodeClaim>], error: CloudError) -> R
     let mut message = error.to_string();
     message.truncate(message.floor_char_boundary(MAX_ERROR_BYTES));
     cx.metrics.count(&FAILURES, &[("reason", error.reason)]);
-    let (condition, now) = (Condition::unknown(LAUNCHED, error.reason, &message), Timestamp::now());
+    let (condition, now) = (Condition::unknown(LAUNCHED, error.reason, &message), cx.now());
     let show = |claim: &mut api::NodeClaim| set_condition(claim, condition.clone(), now);
     for claim in claims {
         cx.events.publish(Event::warning(Subject::claim(claim), error.reason, &message));

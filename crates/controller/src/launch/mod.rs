@@ -13,7 +13,6 @@ use std::{
 };
 
 use async_trait::async_trait;
-use jiff::Timestamp;
 use tenon_api::{Condition, ConditionStatus, Conditions, EC2NodeClass, condition::READY, nodeclaim::LAUNCHED};
 use tenon_catalog::ClassTypes;
 use tenon_cloud::{LaunchSpec, NothingToLaunch, record_batch};
@@ -178,7 +177,7 @@ async fn refuse(cx: Arc<Context>, claim: Arc<NodeClaim>, obstacle: Obstacle) -> 
         Obstacle::GiveUp(ending) => lifecycle::give_up(&cx, &claim, *ending).await?,
         Obstacle::Wait(message) => {
             let waiting = Condition::unknown(LAUNCHED, "NodeClassNotReady", message);
-            let now = Timestamp::now();
+            let now = cx.now();
             cx.api.edit_claim(&claim, |claim| lifecycle::set_condition(claim, waiting.clone(), now)).await?;
         }
     }

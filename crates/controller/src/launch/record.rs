@@ -43,9 +43,10 @@ impl Record {
 #[cfg(test)]
 mod tests {
     use serde_json::json;
+    use tenon_cloud::Market;
 
     use super::*;
-    use crate::{cloud::Market, testing};
+    use crate::testing;
 
     #[test]
     fn a_launch_is_open_only_while_every_member_holds_it_and_one_lacks_an_instance() {

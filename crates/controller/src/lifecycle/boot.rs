@@ -2,7 +2,6 @@
 
 use std::{sync::Arc, time::Duration};
 
-use jiff::Timestamp;
 use tenon_api::{
     Condition, EC2NodeClass,
     duration::spell,
@@ -43,7 +42,7 @@ pub(super) async fn diagnose(cx: Arc<Context>, claim: Arc<NodeClaim>) -> Result<
         return Ok(Duration::ZERO);
     }
     let has_ended = |instance: &Instance| !matches!(instance.state, InstanceState::Pending | InstanceState::Running);
-    let left = deadline.saturating_sub(time_since(&claim, LAUNCHED, Timestamp::now()));
+    let left = deadline.saturating_sub(time_since(&claim, LAUNCHED, cx.now()));
     if instance.is_ok_and(|instance| instance.as_ref().is_some_and(has_ended)) {
         let condition = Condition::failed(REGISTERED, "InstanceEnded", format!("instance {id} never joined: {state}"));
         give_up(&cx, &claim, Ending::fruitless(condition, "garbage_collected")).await?;

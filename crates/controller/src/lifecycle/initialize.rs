@@ -3,7 +3,6 @@
 use std::{sync::Arc, time::Duration};
 
 use itertools::Itertools;
-use jiff::Timestamp;
 use k8s_openapi::api::core::v1 as core;
 use kube::ResourceExt;
 use tenon_api::{
@@ -107,7 +106,7 @@ pub(super) async fn initialize(cx: Arc<Context>, claim: Arc<NodeClaim>, node: Ar
     if cx.api.update(&node.name, label).await?.is_none() || claim.is_initialized() {
         return Ok(Duration::from_secs(1));
     }
-    let (consistency, now) = (consistency(&claim, &node), Timestamp::now());
+    let (consistency, now) = (consistency(&claim, &node), cx.now());
     let note = |claim: &mut api::NodeClaim| {
         set_condition(claim, Condition::met(INITIALIZED), now);
         set_condition(claim, consistency.clone(), now);

@@ -54,7 +54,7 @@ impl Reconciler for Lifecycle {
     }
 
     async fn pass(&mut self, cx: &Arc<Context>, jobs: &mut Jobs) -> Result<Duration> {
-        let (snapshot, now) = (cx.cache.snapshot(), Timestamp::now());
+        let (snapshot, now) = (cx.cache.snapshot(), cx.now());
         let mut nodes_by_id: HashMap<&str, usize> = HashMap::new();
         for id in snapshot.nodes.values().filter_map(|node| node.provider_id.as_deref()) {
             *nodes_by_id.entry(id).or_default() += 1;
@@ -165,7 +165,7 @@ pub(crate) async fn report(cx: &Context, claim: &NodeClaim, condition: Condition
     if warn {
         cx.events.publish(Event::warning(Subject::claim(claim), &condition.reason, &condition.message));
     }
-    let now = Timestamp::now();
+    let now = cx.now();
     cx.api.edit_claim(claim, |claim| set_condition(claim, condition.clone(), now)).await.map(drop)
 }
 

@@ -2,7 +2,6 @@
 
 use std::{sync::Arc, time::Duration};
 
-use jiff::Timestamp;
 use k8s_openapi::{api::core::v1 as core, apimachinery::pkg::apis::meta::v1::OwnerReference};
 use kube::{Resource, ResourceExt};
 use tenon_api::{
@@ -43,11 +42,11 @@ pub(super) async fn register(cx: Arc<Context>, claim: Arc<NodeClaim>, node: Arc<
     }
     let waits =
         Purpose::of(&claim).is_some_and(|purpose| matches!(purpose.opening, Opening::Nominated | Opening::InTurn));
-    let hold = is_new && (waits && !cx.settings.node_hold_duration.is_zero() || claim.seats().is_some());
+    let hold = is_new && (waits && !cx.settings.policy.node_hold_duration.is_zero() || claim.seats().is_some());
     if cx.api.update(&node.name, |node| adopt(node, &claim.to_api(), hold)).await?.is_none() {
         return Ok(Duration::from_secs(1));
     }
-    let now = Timestamp::now();
+    let now = cx.now();
     let note = |claim: &mut api::NodeClaim| {
         claim.status.get_or_insert_default().node_name = Some(node.name.clone());
         set_condition(claim, Condition::met(REGISTERED), now);
@@ -70,7 +69,7 @@ async fn has_partition(cx: &Context, claim: &NodeClaim) -> Result<bool> {
         && claim.label(PLACEMENT_GROUP_PARTITION).is_none();
     let Some(id) = claim.provider_id().and_then(instance_id).filter(|_| is_due) else { return Ok(true) };
     let Some(instance) = cx.cloud.instance(id).await? else {
-        return Ok(time_since(claim, LAUNCHED, Timestamp::now()) > cx.settings.instance_visibility_delay);
+        return Ok(time_since(claim, LAUNCHED, cx.now()) > cx.settings.instance_visibility_delay);
     };
     let Some(partition) = instance.partition else { return Ok(true) };
     let label = |claim: &mut api::NodeClaim| {

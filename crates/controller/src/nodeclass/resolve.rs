@@ -76,7 +76,7 @@ fn claim_class(class: &mut EC2NodeClass) {
 async fn resolve(cx: &Context, class: &EC2NodeClass, memory: &mut Memory) -> EC2NodeClassStatus {
     let mut status = class.status.clone().unwrap_or_default();
     let conditions = std::mem::take(&mut status.conditions);
-    let mut verdicts = Verdicts { conditions, generation: class.metadata.generation, now: Timestamp::now() };
+    let mut verdicts = Verdicts { conditions, generation: class.metadata.generation, now: cx.now() };
     let images_due = memory.images_read.is_none_or(|at| at.elapsed() >= cx.settings.ami_refresh_interval);
     let (subnets, groups, images, profile, placement, reservations) = tokio::join!(
         cx.cloud.subnets(class),
@@ -106,7 +106,7 @@ async fn resolve(cx: &Context, class: &EC2NodeClass, memory: &mut Memory) -> EC2
     let now = verdicts.now;
     let reservations = reservations.map(|found| found.into_iter().map(|found| found.reservation).collect());
     let reservations = reservations.map(|found| status.capacity_reservations = found);
-    if cx.settings.feature_gates.reserved_capacity || class.spec.capacity_reservation_selector_terms.is_empty() {
+    if cx.settings.policy.feature_gates.reserved_capacity || class.spec.capacity_reservation_selector_terms.is_empty() {
         verdicts.judge(RESERVATIONS, reservations);
     } else {
         let message = "capacityReservationSelectorTerms is ignored while the gate ReservedCapacity is off";

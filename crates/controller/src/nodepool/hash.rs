@@ -2,7 +2,6 @@
 
 use std::{collections::BTreeSet, sync::Arc, time::Duration};
 
-use jiff::Timestamp;
 use kube::ResourceExt;
 use serde_json::json;
 use sha2::{Digest, Sha256};
@@ -37,7 +36,7 @@ pub(super) fn needs_adopting(claim: &NodeClaim) -> bool {
 
 /// A NodeClaim that had already drifted keeps its old hash, and so stays drifted.
 pub(super) async fn adopt(cx: Arc<Context>, claim: Arc<NodeClaim>, hash: String) -> Result<Duration> {
-    let now = Timestamp::now().strftime("%FT%TZ").to_string();
+    let now = cx.now().strftime("%FT%TZ").to_string();
     let restamp = |claim: &mut api::NodeClaim| {
         let is_drifted = claim.condition(DRIFTED).is_some_and(|it| it.is_true() && it.reason == "NodePoolDrifted");
         let annotations = claim.annotations_mut();

@@ -53,11 +53,11 @@ impl Reconciler for Pools {
     }
 
     async fn pass(&mut self, cx: &Arc<Context>, jobs: &mut Jobs) -> Result<Duration> {
-        let (snapshot, now) = (cx.cache.snapshot(), Timestamp::now());
+        let (snapshot, now) = (cx.cache.snapshot(), cx.now());
         let (machines, mut is_braking) = (snapshot.machines(), false);
         for pool in snapshot.node_pools.values().filter(|pool| pool.is_managed()) {
             let mut wanted = pool.object.clone();
-            update(&mut wanted, &snapshot, &machines, cx.settings.launch_backoff, now);
+            update(&mut wanted, &snapshot, &machines, cx.settings.policy.launch_backoff, now);
             is_braking |= !wanted.condition(LAUNCHES_ALLOWED).is_some_and(Condition::is_true);
             if wanted != pool.object {
                 jobs.start("status", &format!("nodepool/{}", pool.name), write(Arc::clone(cx), Arc::clone(pool)));
@@ -84,7 +84,7 @@ impl Reconciler for Pools {
 async fn write(cx: Arc<Context>, pool: Arc<NodePool>) -> Result<Duration> {
     let change = |object: &mut api::NodePool| {
         let snapshot = cx.cache.snapshot();
-        update(object, &snapshot, &snapshot.machines(), cx.settings.launch_backoff, Timestamp::now());
+        update(object, &snapshot, &snapshot.machines(), cx.settings.policy.launch_backoff, cx.now());
     };
     let written = cx.api.edit(&pool.object, change).await?;
     let failures = written.iter().flat_map(|pool| &pool.status).flat_map(|status| &status.conditions);
@@ -100,7 +100,7 @@ async fn write(cx: Arc<Context>, pool: Arc<NodePool>) -> Result<Duration> {
 async fn reject(cx: Arc<Context>, name: String, fault: Invalid) -> Result<Duration> {
     let change = |object: &mut api::NodePool| {
         if let Err(fault) = NodePool::try_from(&*object) {
-            set_conditions(object, vec![validation(Err(fault))], Timestamp::now());
+            set_conditions(object, vec![validation(Err(fault))], cx.now());
         }
     };
     match cx.api.update(&name, change).await {

@@ -54,10 +54,10 @@ pub(crate) fn describe_build(metrics: &Metrics) {
 
 /// Makes a replica that has begun to lead report the cluster's state.
 pub(crate) fn describe_cluster(cx: &Arc<Context>) {
-    let (context, since) = (Arc::downgrade(cx), Timestamp::now());
+    let (context, since) = (Arc::downgrade(cx), cx.now());
     cx.metrics.on_scrape(move |page| {
         let Some(cx) = context.upgrade() else { return };
-        let (snapshot, is_synced, now) = (cx.cache.snapshot(), cx.cache.unsynced().is_empty(), Timestamp::now());
+        let (snapshot, is_synced, now) = (cx.cache.snapshot(), cx.cache.unsynced().is_empty(), cx.now());
         let unsynced_for = if is_synced { 0.0 } else { elapsed(since, now).as_secs_f64() };
         for (name, help, value) in [
             ("karpenter_cluster_state_synced", "1 once every kind has been listed", f64::from(is_synced)),
@@ -136,7 +136,7 @@ impl Reconciler for Observer {
 
     async fn pass(&mut self, cx: &Arc<Context>, _: &mut Jobs) -> Result<Duration> {
         if !cx.settings.disable_cluster_state_observability {
-            let changes = self.record(&cx.cache.snapshot(), &cx.metrics, Timestamp::now());
+            let changes = self.record(&cx.cache.snapshot(), &cx.metrics, cx.now());
             for event in changes.into_iter().take(EVENTS_PER_PASS) {
                 cx.events.publish(event);
             }

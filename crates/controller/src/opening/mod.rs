@@ -85,7 +85,7 @@ impl Reconciler for Opener {
     }
 
     async fn pass(&mut self, cx: &Arc<Context>, jobs: &mut Jobs) -> Result<Duration> {
-        let (snapshot, now) = (cx.cache.snapshot(), Timestamp::now());
+        let (snapshot, now) = (cx.cache.snapshot(), cx.now());
         let look_up = |node: &str, claim: &NodeClaim| {
             (cx.cache.pods_on(node).iter().filter(|pod| is_work(pod)).count(), cx.placements.pods_for(&claim.name))
         };
@@ -108,7 +108,7 @@ impl Opener {
     ) -> Duration {
         let closed = all.iter().filter(|it| it.is_held);
         cx.withheld.replace(closed.flat_map(|it| it.planned.iter().cloned()).collect());
-        for (node, step) in self.handovers.steps(all, cx.settings.node_hold_duration, now) {
+        for (node, step) in self.handovers.steps(all, cx.settings.policy.node_hold_duration, now) {
             let (cx, name) = (Arc::clone(cx), node.to_owned());
             match step {
                 Step::Open => {

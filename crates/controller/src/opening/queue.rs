@@ -49,7 +49,7 @@ impl Queue {
         others: &HashSet<&str>,
         now: Timestamp,
     ) -> Duration {
-        let hold = cx.settings.node_hold_duration;
+        let hold = cx.settings.policy.node_hold_duration;
         self.last_closed.retain(|_, at| elapsed(*at, now) < hold / FILLS_PER_HOLD);
         if !snapshot
             .nodes

@@ -43,10 +43,10 @@ pub fn purpose(snapshot: &Snapshot, catalog: &Catalog, node: &NewNode, now: Time
     }
 }
 
-/// The NodeClaim for a planned node, under a fresh name. `None` if its pool or class is not in `snapshot`.
-pub fn claim_for(snapshot: &Snapshot, node: &NewNode, purpose: &Purpose) -> Option<api::NodeClaim> {
+/// The NodeClaim for a planned node, under a name drawn from `random`. `None` if its pool or class is not in `snapshot`.
+pub fn claim_for(snapshot: &Snapshot, node: &NewNode, purpose: &Purpose, random: u64) -> Option<api::NodeClaim> {
     let pool = snapshot.node_pools.get(&node.pool)?;
-    let mut claim = claim_from_template(pool, snapshot.node_classes.get(pool.class_name())?, purpose);
+    let mut claim = claim_from_template(pool, snapshot.node_classes.get(pool.class_name())?, purpose, random);
     claim.labels_mut().extend(node.labels.clone());
     claim.annotations_mut().extend(node.annotations.clone());
     claim.spec.requirements = node.requirements.clone();
@@ -55,7 +55,7 @@ pub fn claim_for(snapshot: &Snapshot, node: &NewNode, purpose: &Purpose) -> Opti
 }
 
 /// A NodeClaim that asks for any node that the pool allows.
-fn claim_from_template(pool: &NodePool, class: &NodeClass, purpose: &Purpose) -> api::NodeClaim {
+fn claim_from_template(pool: &NodePool, class: &NodeClass, purpose: &Purpose, random: u64) -> api::NodeClaim {
     let template = pool.object.spec.template.clone();
     let mut annotations = template.metadata.annotations;
     annotations.extend(nodeclass::stamp(&class.object));
@@ -65,7 +65,7 @@ fn claim_from_template(pool: &NodePool, class: &NodeClass, purpose: &Purpose) ->
     let owner = pool.object.owner_ref(&()).map(|owner| OwnerReference { block_owner_deletion: Some(true), ..owner });
     api::NodeClaim {
         metadata: ObjectMeta {
-            name: Some(fresh_name(&pool.name)),
+            name: Some(fresh_name(&pool.name, random)),
             labels: Some(pool.labels.clone()),
             annotations: Some(annotations),
             owner_references: Some(owner.into_iter().collect()),
@@ -87,12 +87,11 @@ fn claim_from_template(pool: &NodePool, class: &NodeClass, purpose: &Purpose) ->
 /// The name is ours to choose, not the API server's, so that a creation whose reply was lost can be repeated.
 ///
 /// Kubernetes' five letters would repeat within a few thousand nodes, and a move must never take another's node for its own.
-fn fresh_name(pool: &str) -> String {
+fn fresh_name(pool: &str, random: u64) -> String {
     // Without vowels, as in Kubernetes, so that no word is spelled by chance.
     const LETTERS: &[u8] = b"bcdfghjklmnpqrstvwxz2456789";
-    let random = uuid::Uuid::new_v4().into_bytes();
     let suffix: String =
-        random[8..].iter().map(|byte| char::from(LETTERS[usize::from(*byte) % LETTERS.len()])).collect();
+        random.to_le_bytes().iter().map(|byte| char::from(LETTERS[usize::from(*byte) % LETTERS.len()])).collect();
     format!("{}-{suffix}", pool[..pool.floor_char_boundary(54)].trim_end_matches('.'))
 }
 
@@ -149,9 +148,9 @@ mod tests {
 
     #[test]
     fn names_fit_in_a_label_and_do_not_repeat_in_a_large_fleet() {
-        assert_eq!(fresh_name(&"p".repeat(100)).len(), 63);
+        assert_eq!(fresh_name(&"p".repeat(100), 0).len(), 63);
         // With five letters, fourteen of these would repeat on average.
-        let names: HashSet<_> = (0..20_000).map(|_| fresh_name("gpu")).collect();
+        let names: HashSet<_> = (0..20_000).map(|seed| fresh_name("gpu", tenon_cloud::digest(&seed))).collect();
         assert!(names.len() >= 19_999, "{} distinct names", names.len());
     }
 }

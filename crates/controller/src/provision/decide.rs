@@ -10,14 +10,13 @@ use tenon_planner::{
     NewNode, Options, Plan, Throttle,
     gang::{self, Headroom},
 };
+use tenon_policy::Settings;
 use tenon_policy::purpose::{Opening, Purpose};
 
 use super::claim::purpose;
 use crate::{
-    Settings,
     brake::{self, Brake, Wait},
     nodepool,
-    settings::{MinValuesPolicy, PreferencePolicy},
 };
 
 pub struct Decision {
@@ -44,9 +43,9 @@ pub fn options(snapshot: &Snapshot, settings: &Settings, serves_dra: bool, now: 
     Options {
         only_unschedulable: true,
         ignore_dra: settings.ignore_dra_requests.unwrap_or(!serves_dra),
-        ignore_preferences: settings.preference_policy == PreferencePolicy::Ignore,
-        default_spreads: settings.scheduler_config.default_spreads.clone(),
-        relax_min_values: settings.min_values_policy == MinValuesPolicy::BestEffort,
+        ignore_preferences: settings.ignore_preferences,
+        default_spreads: settings.default_spreads.clone(),
+        relax_min_values: settings.relax_min_values,
         use_overlays: settings.feature_gates.node_overlay,
         fill_static_pools: settings.feature_gates.static_capacity,
         fill_buffers: settings.feature_gates.capacity_buffer,

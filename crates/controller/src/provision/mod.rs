@@ -148,7 +148,7 @@ impl Provisioner {
     }
 
     async fn provision(&mut self, cx: &Arc<Context>) -> Result<()> {
-        let started = Timestamp::now();
+        let started = cx.now();
         let (snapshot, decision) = loop {
             let (snapshot, decision) = plan(cx).await?;
             if !self.strike_wasted(cx, &snapshot, &decision).await? {
@@ -156,12 +156,10 @@ impl Provisioner {
             }
         };
         let mut nodes = Vec::new();
-        let claims: Box<dyn Iterator<Item = _> + Send> = Box::new(
-            decision
-                .launches
-                .iter()
-                .filter_map(|(node, purpose)| claim_for(&snapshot, node, purpose).inspect(|_| nodes.push(node))),
-        );
+        let claims: Box<dyn Iterator<Item = _> + Send> =
+            Box::new(decision.launches.iter().filter_map(|(node, purpose)| {
+                claim_for(&snapshot, node, purpose, cx.ids.number()).inspect(|_| nodes.push(node))
+            }));
         let outcomes = create(cx, claims, "provisioned").await;
         let created: Vec<_> = nodes.into_iter().zip(outcomes).collect();
 
@@ -202,15 +200,15 @@ impl Provisioner {
 }
 
 async fn plan(cx: &Arc<Context>) -> Result<(Arc<Snapshot>, Decision)> {
-    let cx = Arc::clone(cx);
+    let (clock, cx) = (cx.clock, Arc::clone(cx));
     let plan = move || {
         let (snapshot, started) = (cx.cache.snapshot(), Instant::now());
         let serves_dra = cx.cache.serves("ResourceSlice");
-        let decision = decide(&snapshot, &cx.inventory.catalog(), &cx.settings, serves_dra, Timestamp::now());
+        let decision = decide(&snapshot, &cx.inventory.catalog(), &cx.settings.policy, serves_dra, cx.now());
         cx.metrics.time(&PLANNING, &[("controller", "provisioner")], started.elapsed());
         (snapshot, decision)
     };
-    Ok(tokio::task::spawn_blocking(plan).await?)
+    clock.compute(plan).await
 }
 
 /// The pods of such nodes need a new place before they are evicted.

@@ -3,7 +3,6 @@
 use std::{collections::BTreeMap, sync::Arc, time::Duration};
 
 use itertools::Itertools;
-use jiff::Timestamp;
 use k8s_openapi::api::core::v1 as core;
 use kube::ResourceExt;
 use tenon_api::{
@@ -36,16 +35,16 @@ async fn consult<T: Send + 'static>(
     step: Step,
     ask: fn(&Snapshot, &Catalog, &Options, &ProvisioningRequest) -> T,
 ) -> Result<Option<(Arc<Snapshot>, Arc<ProvisioningRequest>, T)>> {
-    let (cx, key) = (Arc::clone(cx), key.clone());
+    let (clock, cx, key) = (cx.clock, Arc::clone(cx), key.clone());
     let consult = move || {
-        let (snapshot, now) = (cx.cache.snapshot(), Timestamp::now());
+        let (snapshot, now) = (cx.cache.snapshot(), cx.now());
         let request = Arc::clone(snapshot.provisioning_requests.get(&key)?);
         Bookings::of(&snapshot).named(&request.booking()).filter(|booking| decide(booking, now) == step)?;
-        let options = provision::options(&snapshot, &cx.settings, cx.cache.serves("ResourceSlice"), now);
+        let options = provision::options(&snapshot, &cx.settings.policy, cx.cache.serves("ResourceSlice"), now);
         let answer = ask(&snapshot, &cx.inventory.catalog(), &options, &request);
         Some((snapshot, request, answer))
     };
-    Ok(tokio::task::spawn_blocking(consult).await?)
+    clock.compute(consult).await
 }
 
 pub(super) async fn attempt(cx: Arc<Context>, key: ObjectKey) -> Result<Duration> {
@@ -62,11 +61,11 @@ pub(super) async fn attempt(cx: Arc<Context>, key: ObjectKey) -> Result<Duration
 }
 
 async fn buy(cx: &Context, snapshot: &Snapshot, request: &ProvisioningRequest, grant: Grant) -> Result<()> {
-    let (catalog, now) = (cx.inventory.catalog(), Timestamp::now());
+    let (catalog, now) = (cx.inventory.catalog(), cx.now());
     let claims = grant.plan.nodes.iter().enumerate().filter_map(|(rank, node)| {
         let purpose =
             Purpose { rank, opening: Opening::Nominated, ..provision::purpose(snapshot, &catalog, node, now) };
-        provision::claim_for(snapshot, node, &purpose)
+        provision::claim_for(snapshot, node, &purpose, cx.ids.number())
     });
     let claims: Vec<_> = claims.collect();
     let attempt = Attempt {
@@ -153,8 +152,7 @@ pub(super) async fn give_up(cx: Arc<Context>, request: ProvisioningRequest, caus
     let Attempt { number, summary, .. } = &request.attempt;
     let cause = cause.unwrap_or_else(|| "it did not get all its nodes".to_owned());
     let words = format!("attempt {number} ({summary}) was released: {cause}");
-    let attempt =
-        Attempt { stands: false, setback: Some((words.clone(), Timestamp::now())), ..request.attempt.clone() };
+    let attempt = Attempt { stands: false, setback: Some((words.clone(), cx.now())), ..request.attempt.clone() };
     write(&cx, &request, Some(&attempt), Condition::failed(PROVISIONED, "AttemptReleased", words), &BTreeMap::new())
         .await?;
     Ok(SOON)
@@ -196,7 +194,7 @@ async fn write(
     condition: Condition,
     details: &BTreeMap<String, String>,
 ) -> Result<bool> {
-    let (record, now) = (attempt.map(serde_json::to_string).transpose()?, Timestamp::now());
+    let (record, now) = (attempt.map(serde_json::to_string).transpose()?, cx.now());
     let accepted = Condition::new(ACCEPTED, ConditionStatus::True, ACCEPTED, "Tenon serves this request");
     let change = |object: &mut api::ProvisioningRequest| {
         if let Some(record) = &record {

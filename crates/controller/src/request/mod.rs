@@ -41,7 +41,7 @@ impl Reconciler for Requests {
     }
 
     async fn pass(&mut self, cx: &Arc<Context>, jobs: &mut Jobs) -> Result<Duration> {
-        let (snapshot, now) = (cx.cache.snapshot(), Timestamp::now());
+        let (snapshot, now) = (cx.cache.snapshot(), cx.now());
         let bookings = Bookings::of(&snapshot);
         free_leftovers(cx, jobs, &snapshot, &bookings);
         let live = in_order_of_arrival(&snapshot).into_iter().filter_map(|request| bookings.named(&request.booking()));

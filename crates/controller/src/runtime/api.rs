@@ -379,7 +379,7 @@ mod tests {
     use http::StatusCode;
 
     use super::*;
-    use crate::testing::{api_server, settings};
+    use crate::testing::api_server;
 
     #[tokio::test]
     async fn an_overloaded_server_is_asked_again_and_a_budget_is_not() {
@@ -392,7 +392,7 @@ mod tests {
             };
             (StatusCode::TOO_MANY_REQUESTS, body)
         });
-        let settings = settings(&["--disable-leader-election"]);
+        let settings = Settings { disable_leader_election: true, ..Settings::default() };
         let leadership = Arc::new(Leadership::new(&settings));
         let api = ApiServer::new(client.await, Arc::default(), leadership, Arc::default(), &settings);
         let refusal = api.evict(&ObjectKey::new("default", "pod"), "uid").await.unwrap_err();

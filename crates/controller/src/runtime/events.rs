@@ -14,10 +14,11 @@ use k8s_openapi::{
 use kube::Resource;
 use parking_lot::Mutex;
 use tenon_model::{Node, NodeClaim, ObjectRef, Pod};
+use tenon_policy::time::after;
 use tokio::{sync::mpsc, time::Instant};
 use tracing::debug;
 
-use super::{api::ApiServer, rate::RateLimit};
+use super::{api::ApiServer, clock::Clock, rate::RateLimit};
 
 const QUEUE_LENGTH: usize = 2000;
 const MAX_MESSAGE_BYTES: usize = 4096;
@@ -173,8 +174,8 @@ impl Events {
 }
 
 impl Outbox {
-    pub(crate) async fn deliver(mut self, api: &ApiServer) {
-        let rate = RateLimit::new(25, 100);
+    pub(crate) async fn deliver(mut self, api: &ApiServer, clock: Clock) {
+        let (rate, mut last) = (RateLimit::new(25, 100), Timestamp::MIN);
         loop {
             rate.take().await;
             let event = tokio::select! {
@@ -183,7 +184,9 @@ impl Outbox {
                 Some(event) = self.about_pods.recv() => event,
                 else => return,
             };
-            if let Err(error) = api.create(&event.into_api(Timestamp::now())).await {
+            // The time is part of an Event's name, so no two may share one.
+            last = clock.now().max(after(last, Duration::from_nanos(1)));
+            if let Err(error) = api.create(&event.into_api(last)).await {
                 debug!(%error, "an Event was lost");
             }
         }

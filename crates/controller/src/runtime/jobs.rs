@@ -113,10 +113,11 @@ impl Jobs {
         }
         let rest_ends = self.rests.values().map(|rest| rest.until).filter(|until| *until > since).min();
         tokio::select! {
-            Some(finished) = self.tasks.join_next_with_id() => self.settle(finished),
-            () = tokio::time::sleep_until(rest_ends.unwrap_or(since)), if rest_ends.is_some() => None,
-            else => std::future::pending().await,
-        }
+        biased;
+                    Some(finished) = self.tasks.join_next_with_id() => self.settle(finished),
+                    () = tokio::time::sleep_until(rest_ends.unwrap_or(since)), if rest_ends.is_some() => None,
+                    else => std::future::pending().await,
+                }
     }
 
     /// Frees the objects of all jobs that have ended, ahead of a pass.

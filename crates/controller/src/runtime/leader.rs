@@ -5,7 +5,6 @@
 
 use std::{sync::Arc, time::Duration};
 
-use jiff::Timestamp;
 use k8s_openapi::{
     api::coordination::v1::{Lease, LeaseSpec},
     apimachinery::pkg::apis::meta::v1::{MicroTime, ObjectMeta},
@@ -16,7 +15,7 @@ use tenon_metrics::{Gauge, Metrics};
 use tokio::time::{Instant, sleep, timeout, timeout_at};
 use tracing::{info, warn};
 
-use crate::{Error, Result, Settings};
+use crate::{Clock, Error, Ids, Result, Settings};
 
 pub const IDENTITY_PREFIX: &str = "tenon_";
 const REMINDER: Duration = Duration::from_mins(5);
@@ -78,21 +77,30 @@ pub(crate) struct Election {
     take_over: bool,
     leadership: Arc<Leadership>,
     metrics: Arc<Metrics>,
+    clock: Clock,
     /// The Lease as last read, and since when it has looked like that.
     seen: Option<(LeaseSpec, Instant)>,
 }
 
 impl Election {
-    pub(crate) fn new(client: Client, settings: &Settings, leadership: Arc<Leadership>, metrics: Arc<Metrics>) -> Self {
+    pub(crate) fn new(
+        client: Client,
+        settings: &Settings,
+        leadership: Arc<Leadership>,
+        metrics: Arc<Metrics>,
+        clock: Clock,
+        ids: &Ids,
+    ) -> Self {
         let host = std::env::var("HOSTNAME").unwrap_or_default();
         Self {
             leases: Api::namespaced(client, settings.lease_namespace()),
             name: settings.leader_election_name.clone(),
-            identity: format!("{IDENTITY_PREFIX}{host}_{}", uuid::Uuid::new_v4()),
+            identity: format!("{IDENTITY_PREFIX}{host}_{}", ids.token()),
             duration: settings.leader_election_lease_duration.max(Duration::from_secs(2)),
             take_over: settings.take_over,
             leadership,
             metrics,
+            clock,
             seen: None,
         }
     }
@@ -186,7 +194,7 @@ impl Election {
     }
 
     fn claimed(&self, mut lease: LeaseSpec) -> LeaseSpec {
-        let now = MicroTime(Timestamp::now());
+        let now = MicroTime(self.clock.now());
         if lease.holder_identity.as_ref() != Some(&self.identity) {
             lease.holder_identity = Some(self.identity.clone());
             lease.acquire_time = Some(now.clone());
@@ -228,7 +236,7 @@ mod tests {
     use std::sync::atomic::{AtomicUsize, Ordering};
 
     use super::*;
-    use crate::testing::{api_server, settings};
+    use crate::testing::api_server;
 
     #[tokio::test]
     async fn one_request_that_hangs_does_not_cost_the_lease() {
@@ -240,9 +248,20 @@ mod tests {
             }
             r#"{"apiVersion": "coordination.k8s.io/v1", "kind": "Lease", "metadata": {"name": "l"}}"#
         });
-        let settings = settings(&["--take-over", "--leader-election-lease-duration=24s"]);
+        let settings = Settings {
+            take_over: true,
+            leader_election_lease_duration: Duration::from_secs(24),
+            ..Settings::default()
+        };
         let leadership = Arc::new(Leadership::new(&settings));
-        let mut election = Election::new(client.await, &settings, Arc::clone(&leadership), Arc::default());
+        let mut election = Election::new(
+            client.await,
+            &settings,
+            Arc::clone(&leadership),
+            Arc::default(),
+            Clock::system(),
+            &Ids::seeded(0),
+        );
         election.win(|| ()).await;
         assert!(timeout(election.term() + Duration::from_secs(1), election.hold()).await.is_err());
         assert!(leadership.check().is_ok());

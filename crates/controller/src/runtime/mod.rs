@@ -2,10 +2,13 @@
 //!
 //! - [`reconciler`] drives a loop, and [`jobs`] runs its slow steps beside it, a `lane` for each.
 //! - [`api`] reads and writes objects, [`events`] publishes Events, and `loop_metrics` counts.
+//! - [`clock`] and [`ids`] are the only sources of time and chance.
 //! - [`leader`] decides which replica acts, and [`server`] answers probes and scrapes.
 
 pub mod api;
+pub mod clock;
 pub mod events;
+pub mod ids;
 pub mod jobs;
 mod lane;
 pub mod leader;

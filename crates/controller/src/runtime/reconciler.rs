@@ -51,10 +51,11 @@ pub(crate) async fn drive(cx: Arc<Context>, mut reconciler: Box<dyn Reconciler>)
             Ok(wait) => {
                 failures = 0;
                 tokio::select! {
-                    () = changes.notified() => {}
-                    () = tokio::time::sleep(wait) => {}
-                    failure = jobs.stirred(start) => failure.into_iter().for_each(report),
-                }
+                biased;
+                                    () = changes.notified() => {}
+                                    () = tokio::time::sleep(wait) => {}
+                                    failure = jobs.stirred(start) => failure.into_iter().for_each(report),
+                                }
                 sleep_until(end + reconciler.pause()).await;
             }
             Err(error) => {

@@ -19,6 +19,7 @@ const OPEN_METRICS: &str = "application/openmetrics-text; version=1.0.0; charset
 
 /// Serves until it is dropped, and fails if a port cannot be had.
 pub(crate) async fn serve(settings: &Settings, metrics: Arc<Metrics>, ready: Arc<AtomicBool>) -> Result<()> {
+    #[expect(clippy::disallowed_methods, reason = "no simulation listens on a port")]
     let scrape = async move || match tokio::task::spawn_blocking(move || metrics.encode()).await {
         Ok(Ok(body)) => Ok(([(CONTENT_TYPE, OPEN_METRICS)], body)),
         _ => Err(StatusCode::INTERNAL_SERVER_ERROR),

@@ -56,7 +56,7 @@ pub(crate) async fn advance(
     claim: Option<Arc<NodeClaim>>,
     node: Option<Arc<Node>>,
 ) -> Result<Duration> {
-    let now = Timestamp::now();
+    let now = cx.now();
     let began = claim.as_ref().and_then(|claim| claim.deletion()).or(node.as_ref().and_then(|node| node.deletion));
     let mut termination =
         Termination { cx: &cx, claim, node, began: began.unwrap_or(now), now, is_handing_over: false };
@@ -162,7 +162,7 @@ impl Termination<'_> {
 
     /// Whether there is time for pods to wait until their replacements open.
     fn may_hand_over(&self, deadline: Option<Timestamp>) -> bool {
-        let longest = self.cx.settings.node_hold_duration;
+        let longest = self.cx.settings.policy.node_hold_duration;
         let over = after(self.began, longest.saturating_mul(2));
         self.now < over && deadline.is_none_or(|deadline| after(over, HANDOVER_MARGIN) < deadline)
     }

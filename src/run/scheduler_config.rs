@@ -8,7 +8,7 @@ use serde::Deserialize;
 use tenon_model::{Labels, Spread};
 
 #[derive(Clone, Debug)]
-pub struct SchedulerConfig {
+pub(crate) struct SchedulerConfig {
     pub default_spreads: Vec<Spread>,
 }
 
