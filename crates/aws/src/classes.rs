@@ -81,7 +81,7 @@ impl Classes for Aws {
         Ok(groups.filter(|group| group.state() == Some(&ec2::PlacementGroupState::Available)).find_map(|group| {
             let strategy = PlacementStrategy::parse(group.strategy()?.as_str())?;
             let partitions = count(group.partition_count.filter(|_| strategy == PlacementStrategy::Partition));
-            Some(PlacementGroup { id: group.group_id.clone()?, strategy, partitions })
+            Some(PlacementGroup { id: group.group_id.clone()?, strategy, partitions, zone: None })
         }))
     }
 

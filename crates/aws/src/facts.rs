@@ -2,9 +2,11 @@
 
 use aws_sdk_ec2::types::{
     ArchitectureType, EbsOptimizedSupport, EnaSupport, EphemeralNvmeSupport, GpuDeviceInfo, InstanceTypeInfo,
+    NetworkCardInfo,
+    NetworkCardInterfaceType::{Efa, EfaOnly, Interface},
     NetworkInfo, NitroEnclavesSupport, SupportedAdditionalProcessorFeature, UsageClassType,
 };
-use tenon_catalog::{Accelerators, Arch, Gpus, InstanceFacts, Network, PlacementStrategy};
+use tenon_catalog::{Accelerators, Arch, Gpus, InstanceFacts, Network, NetworkCard, PlacementStrategy};
 
 use crate::call::count;
 
@@ -81,7 +83,7 @@ fn inference(info: &InstanceTypeInfo) -> Option<Accelerators> {
 fn network(info: &NetworkInfo) -> Network {
     let cards = info.network_cards();
     let first = cards.iter().find(|card| card.network_card_index() == info.default_network_card_index());
-    let takes_efa = cards.iter().find(|card| card.interface_types().iter().any(|kind| kind.as_str() == "efa"));
+    let takes_efa = cards.iter().filter(|card| card.interface_types().iter().any(|kind| matches!(kind, Efa | EfaOnly)));
     // Cards can add up to more than the instance gets, so a firm figure (not "Up to ...") comes first.
     let firm = info.network_performance().and_then(|words| words.strip_suffix(" Gigabit")?.parse().ok());
     let gigabits = firm.unwrap_or_else(|| cards.iter().filter_map(|card| card.baseline_bandwidth_in_gbps()).sum());
@@ -91,10 +93,23 @@ fn network(info: &NetworkInfo) -> Network {
         interfaces_per_card: count(first.map_or(info.maximum_network_interfaces(), |c| c.maximum_network_interfaces())),
         ipv4_per_interface: count(info.ipv4_addresses_per_interface()),
         efas: count(info.efa_info().and_then(|efa| efa.maximum_efa_interfaces())),
-        first_efa_card: count(takes_efa.and_then(|card| card.network_card_index())),
+        first_efa_card: count(takes_efa.filter_map(|card| card.network_card_index()).min()),
+        reported_cards: if cards.len() > 1 { reported_cards(cards) } else { Vec::new() },
         ena: info.ena_support().is_some_and(|ena| *ena != EnaSupport::Unsupported),
         encryption_in_transit: info.encryption_in_transit_supported().unwrap_or_default(),
     }
+}
+
+/// A card that names no types of interface is taken to accept all.
+fn reported_cards(cards: &[NetworkCardInfo]) -> Vec<NetworkCard> {
+    let mut by_index: Vec<_> = cards.iter().collect();
+    by_index.sort_by_key(|card| card.network_card_index());
+    let convert = |card: &NetworkCardInfo| {
+        let takes = |kind| card.interface_types().is_empty() || card.interface_types().contains(&kind);
+        let interfaces = count(card.maximum_network_interfaces());
+        NetworkCard { interfaces, plain: takes(Interface), efa: takes(Efa), efa_only: takes(EfaOnly) }
+    };
+    by_index.into_iter().map(convert).collect()
 }
 
 fn thousandfold(figure: f64) -> u32 {

@@ -62,8 +62,8 @@ impl<'a> Sizing<'a> {
         // Graviton sets 64 MiB aside for contiguous allocations.
         let nominal = i64::from(facts.memory_mib) - if facts.arch == Arch::Arm64 { 64 } else { 0 };
         let memory = nominal.saturating_sub(share(nominal, self.overhead.vm_memory)).clamp(0, i64::from(u32::MAX));
-        let on_local_disks =
-            self.class.instance_store_policy == Some(InstanceStorePolicy::Raid0) && facts.local_storage_gb > 0;
+        // The images put only NVMe disks into the array.
+        let on_local_disks = self.class.instance_store_policy == Some(InstanceStorePolicy::Raid0) && facts.local_nvme;
         let storage = if on_local_disks { i64::from(facts.local_storage_gb) * 1_000_000_000 } else { self.data_volume };
         let basic = [
             (Resources::CPU, i64::from(facts.vcpus) * 1000),

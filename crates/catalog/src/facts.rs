@@ -123,8 +123,28 @@ pub struct Network {
     pub efas: u32,
     /// The first card that takes an EFA: not card 0 on every type.
     pub first_efa_card: u32,
+    /// What EC2 reports of each card, by index. Empty in the built-in table, and on types with one card.
+    pub reported_cards: Vec<NetworkCard>,
     pub ena: bool,
     pub encryption_in_transit: bool,
+}
+
+impl Network {
+    /// A card that EC2 has not reported is taken to be like the first.
+    pub fn card(&self, index: u32) -> Option<NetworkCard> {
+        let efa = self.efas > 0 && index >= self.first_efa_card;
+        let assumed = NetworkCard { interfaces: self.interfaces_per_card, plain: true, efa, efa_only: efa };
+        (index < self.cards).then(|| self.reported_cards.get(index as usize).copied().unwrap_or(assumed))
+    }
+}
+
+/// How many interfaces a network card takes, and of which types.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub struct NetworkCard {
+    pub interfaces: u32,
+    pub plain: bool,
+    pub efa: bool,
+    pub efa_only: bool,
 }
 
 /// How a placement group arranges its instances.

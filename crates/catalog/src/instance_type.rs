@@ -45,6 +45,11 @@ pub struct Offering {
 }
 
 impl Offering {
+    /// A reservation is for one tenancy. Other offerings serve both.
+    pub fn serves_tenancy(&self, dedicated: bool) -> bool {
+        self.reservation.as_ref().is_none_or(|reservation| reservation.dedicated == dedicated)
+    }
+
     /// The labels that a node gets from being bought this way.
     pub fn labels(&self) -> Labels {
         let capacity_type = self.capacity_type.as_str();
@@ -59,6 +64,8 @@ pub struct Reservation {
     pub id: String,
     pub kind: ReservationType,
     pub interruptible: bool,
+    /// It takes only instances of dedicated tenancy. Otherwise it takes none of them.
+    pub dedicated: bool,
     /// Slots without an instance. NodeClaims that have not launched yet are not deducted.
     pub free: u32,
     pub ends_at: Option<Timestamp>,

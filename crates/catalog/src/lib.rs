@@ -29,7 +29,7 @@ use tenon_model::Price;
 pub use self::{
     class_types::ClassTypes,
     expressions::{Computed, ExpressionError},
-    facts::{Accelerators, Arch, Gpus, InstanceFacts, Network, PlacementStrategy},
+    facts::{Accelerators, Arch, Gpus, InstanceFacts, Network, NetworkCard, PlacementStrategy},
     instance_type::{InstanceType, Offering, Reservation},
     resolve::image_for,
     shortage::{QuotaGroup, Shortage},
@@ -53,6 +53,8 @@ pub struct Catalog {
     pub spot_prices: Option<Arc<ZonalPrices>>,
     /// Free slots by reservation id. One that is not listed has none.
     pub free_slots: BTreeMap<String, u32>,
+    /// The ids of the reservations that take only instances of dedicated tenancy.
+    pub dedicated_reservations: BTreeSet<String>,
     /// The placement group of each class that has one, by the class's name.
     pub placement_groups: BTreeMap<String, PlacementGroup>,
     pub shortages: BTreeSet<Shortage>,
@@ -73,6 +75,8 @@ pub struct PlacementGroup {
     pub strategy: PlacementStrategy,
     /// 0 unless the strategy is to partition.
     pub partitions: u32,
+    /// Where a cluster group's instances are. It takes none elsewhere until it is empty.
+    pub zone: Option<String>,
 }
 
 /// What every node loses, whatever its class.
@@ -108,6 +112,7 @@ impl Catalog {
             on_demand_prices: Arc::new(prices),
             spot_prices: None,
             free_slots: BTreeMap::new(),
+            dedicated_reservations: BTreeSet::new(),
             placement_groups: BTreeMap::new(),
             shortages: BTreeSet::new(),
             shifted_zones: BTreeSet::new(),

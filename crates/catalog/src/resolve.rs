@@ -4,7 +4,9 @@ use std::{collections::BTreeMap, sync::Arc};
 
 use tenon_api::{
     EC2NodeClass,
-    ec2nodeclass::{Ami, AmiFamily, CapacityReservation, EC2NodeClassSpec, ReservationState, ReservationType, Toggle},
+    ec2nodeclass::{
+        Ami, AmiFamily, CapacityReservation, EC2NodeClassSpec, InterfaceType, ReservationState, ReservationType, Toggle,
+    },
     keys,
 };
 use tenon_model::{CapacityType, Labelled, Price, Requirement};
@@ -58,7 +60,7 @@ pub(crate) struct Resolver<'a> {
 
 struct ClassZone<'a> {
     id: &'a str,
-    /// Set when every subnet of the class in this zone is full, or the zone is shifted away from.
+    /// Why the class can launch nothing here, if it cannot.
     closed: Option<Shortage>,
 }
 
@@ -75,6 +77,12 @@ impl<'a> Resolver<'a> {
         if zones.is_empty() {
             zones.extend(catalog.zones.iter().map(|zone| (&*zone.name, ClassZone { id: &zone.id, closed: None })));
         }
+        let placement = class.metadata.name.as_ref().and_then(|name| catalog.placement_groups.get(name));
+        if let Some(PlacementGroup { id, zone: Some(own), .. }) = placement {
+            for (_, other) in zones.iter_mut().filter(|(name, _)| **name != own.as_str()) {
+                other.closed = Some(Shortage::Confined { placement_group: id.clone(), zone: own.clone() });
+            }
+        }
         for (name, zone) in zones.iter_mut().filter(|(_, zone)| catalog.shifted_zones.contains(zone.id)) {
             zone.closed = Some(Shortage::Shift { zone: (*name).to_owned() });
         }
@@ -84,7 +92,7 @@ impl<'a> Resolver<'a> {
             sizing: Sizing::new(&class.spec, catalog.overhead),
             images: status.map_or(&[], |status| &status.amis),
             reservations: status.map_or(&[], |status| &status.capacity_reservations),
-            placement: class.metadata.name.as_ref().and_then(|name| catalog.placement_groups.get(name)),
+            placement,
             zones,
         }
     }
@@ -140,15 +148,14 @@ impl<'a> Resolver<'a> {
 
     fn holds_interfaces(&self, facts: &InstanceFacts) -> bool {
         let network = &facts.network;
-        let efa_cards = i64::from(network.first_efa_card)..i64::from(network.cards);
         let listed_fit = self.spec.network_interfaces.iter().all(|listed| {
-            network.ena
-                && i64::from(listed.network_card_index) < i64::from(network.cards)
-                && i64::from(listed.device_index) < i64::from(network.interfaces_per_card)
+            let card = u32::try_from(listed.network_card_index).ok().and_then(|index| network.card(index));
+            card.is_some_and(|card| {
+                let takes_it = if listed.interface_type == InterfaceType::EfaOnly { card.efa_only } else { card.plain };
+                network.ena && takes_it && i64::from(listed.device_index) < i64::from(card.interfaces)
+            })
         });
-        listed_fit
-            && capacity::efa_only_cards(self.spec).all(|card| efa_cards.contains(&card.into()))
-            && capacity::efa_only_cards(self.spec).count() <= network.efas as usize
+        listed_fit && capacity::efa_only_cards(self.spec).count() <= network.efas as usize
     }
 
     /// Those with a price, and those without.
@@ -187,6 +194,7 @@ impl<'a> Resolver<'a> {
             id: reserved.id.clone(),
             kind: reserved.reservation_type,
             interruptible: reserved.interruptible,
+            dedicated: self.catalog.dedicated_reservations.contains(&reserved.id),
             free,
             ends_at: reserved.end_time.as_ref().map(|time| time.0),
         };
@@ -205,7 +213,10 @@ impl<'a> Resolver<'a> {
                 *capacity_type == bought && facts.vcpus >= *vcpus && QuotaGroup::of(&facts.name) == *group
             }
             Shortage::Spot => bought == CapacityType::Spot,
-            Shortage::Addresses { .. } | Shortage::Reservation { .. } | Shortage::Shift { .. } => false,
+            Shortage::Addresses { .. }
+            | Shortage::Reservation { .. }
+            | Shortage::Shift { .. }
+            | Shortage::Confined { .. } => false,
         })
     }
 }

@@ -19,6 +19,8 @@ pub enum Shortage {
     Reservation { id: String },
     /// A zonal shift has moved the cluster away from a zone.
     Shift { zone: String },
+    /// A cluster placement group has instances in `zone`, and so takes none in any other.
+    Confined { placement_group: String, zone: String },
 }
 
 impl fmt::Display for Shortage {
@@ -38,6 +40,9 @@ impl fmt::Display for Shortage {
             ),
             Self::Reservation { id } => write!(f, "capacity reservation {id} has no free slot"),
             Self::Shift { zone } => write!(f, "a zonal shift has moved the cluster away from {zone}"),
+            Self::Confined { placement_group, zone } => {
+                write!(f, "placement group {placement_group} has instances in {zone}, and takes none in another zone")
+            }
         }
     }
 }

@@ -106,6 +106,7 @@ impl From<Row> for InstanceFacts {
                 ipv4_per_interface: row.ipv4_per_interface,
                 efas: row.efas,
                 first_efa_card: row.first_efa_card,
+                reported_cards: Vec::new(),
                 ena: words.contains(&"ena"),
                 encryption_in_transit: words.contains(&"encryption"),
             },

@@ -153,7 +153,7 @@ fn of_placement_groups_only_a_cluster_uses_reservations() {
     });
     let class = class(json!({}), json!({"capacityReservations": [reservation]}));
     for (strategy, expected) in [(PlacementStrategy::Cluster, true), (PlacementStrategy::Spread, false)] {
-        let group = PlacementGroup { id: "pg-1".into(), strategy, partitions: 0 };
+        let group = PlacementGroup { id: "pg-1".into(), strategy, partitions: 0, zone: None };
         let catalog = Catalog { placement_groups: [("default".into(), group)].into(), ..Catalog::builtin() };
         let offerings = catalog.instance_type(&class, "g5.xlarge").unwrap().offerings;
         assert_eq!(offerings.iter().any(|offering| offering.reservation.is_some()), expected, "{strategy:?}");

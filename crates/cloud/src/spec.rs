@@ -357,7 +357,7 @@ mod tests {
             (0, &["1"], Err(NothingToLaunch::NoPartition(0))),
         ] {
             let strategy = tenon_catalog::PlacementStrategy::Partition;
-            let group = tenon_catalog::PlacementGroup { id: "pg-1".into(), strategy, partitions };
+            let group = tenon_catalog::PlacementGroup { id: "pg-1".into(), strategy, partitions, zone: None };
             let catalog = Catalog { placement_groups: [("default".into(), group)].into(), ..Catalog::builtin() };
             let spec = choose(&catalog, &[(labels::PLACEMENT_GROUP_PARTITION, wanted)], json!({}));
             assert_eq!(spec.map(|spec| spec.partition), expected, "{wanted:?} of {partitions}");

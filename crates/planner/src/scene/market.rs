@@ -3,7 +3,10 @@
 use std::{cmp::Reverse, collections::BTreeMap, rc::Rc};
 
 use tenon_api::{self as api, Conditions, condition::READY, keys, nodepool::VALIDATION_SUCCEEDED};
-use tenon_catalog::{ClassTypes, InstanceType, Offering, labels::is_decided_by_offering};
+use tenon_catalog::{
+    ClassTypes, InstanceType, Offering,
+    labels::{TENANCY, is_decided_by_offering},
+};
 use tenon_model::{
     CapacityType, Labelled, Labels, NodeClass, NodePool, ObjectRef, Over, Price, Requirement, Requirements, Resources,
     Snapshot, canonical_key,
@@ -224,6 +227,7 @@ impl<'a, 'b> Shelf<'a, 'b> {
     fn stock_type(&mut self, flavor: &Rc<Labels>, instance_type: &Rc<InstanceType>, offers: &mut Vec<Offer<'a>>) {
         let labels = Over(flavor, &instance_type.labels);
         let extra_capacity = self.overlays.capacity(&labels);
+        let dedicated = flavor.label(TENANCY) == Some("dedicated");
         for setup in self.predictor.setups(self.pool.spec, self.class, instance_type, &labels) {
             let mut allocatable = instance_type.allocatable.clone();
             allocatable.override_with(&setup.resources);
@@ -237,7 +241,9 @@ impl<'a, 'b> Shelf<'a, 'b> {
                 capacity_overlaid: !extra_capacity.is_empty(),
             });
             for (position, offering) in instance_type.offerings.iter().chain(&instance_type.unpriced).enumerate() {
-                let Some(labels) = self.labels_of(offering) else { continue };
+                let Some(labels) = self.labels_of(offering).filter(|_| offering.serves_tenancy(dedicated)) else {
+                    continue;
+                };
                 let mut offer = Offer {
                     build: Rc::clone(&build),
                     offering: position,
