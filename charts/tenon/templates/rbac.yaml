@@ -12,6 +12,9 @@ rules:
   - apiGroups: [""]
     resources: [pods, nodes, namespaces, persistentvolumes, persistentvolumeclaims, podtemplates]
     verbs: [get, list, watch]
+  - apiGroups: [""]
+    resources: [limitranges]
+    verbs: [list, watch]
   - apiGroups: [apps]
     resources: [daemonsets]
     verbs: [list, watch]
@@ -29,6 +32,28 @@ rules:
     verbs: [list, watch]
   - apiGroups: [resource.k8s.io]
     resources: [deviceclasses, devicetaintrules, resourceclaims, resourceclaimtemplates, resourceslices]
+    verbs: [list, watch]
+  - apiGroups: [nvidia.com]
+    resources: [clusterpolicies]
+    verbs: [list, watch]
+  # Gangs and their queues. Each API is optional.
+  - apiGroups: [scheduling.k8s.io]
+    resources: [podgroups, workloads]
+    verbs: [list, watch]
+  - apiGroups: [scheduling.run.ai, scheduling.x-k8s.io]
+    resources: [podgroups]
+    verbs: [list, watch]
+  - apiGroups: [scheduling.volcano.sh]
+    resources: [podgroups, queues]
+    verbs: [list, watch]
+  - apiGroups: [batch.volcano.sh]
+    resources: [jobs]
+    verbs: [list, watch]
+  - apiGroups: [kueue.x-k8s.io]
+    resources: [workloads, resourceflavors]
+    verbs: [list, watch]
+  - apiGroups: [leaderworkerset.x-k8s.io]
+    resources: [leaderworkersets]
     verbs: [list, watch]
   # The kinds that Tenon serves.
   - apiGroups: [karpenter.sh]
@@ -54,10 +79,10 @@ rules:
     resources: [ec2nodeclasses/status]
     verbs: [patch]
   - apiGroups: [tenon.sh]
-    resources: [deviceprofiles]
-    verbs: [list, watch]
+    resources: [deviceprofiles, fleetlimits]
+    verbs: [get, list, watch]
   - apiGroups: [tenon.sh]
-    resources: [deviceprofiles/status]
+    resources: [deviceprofiles/status, fleetlimits/status]
     verbs: [patch]
   - apiGroups: [autoscaling.x-k8s.io]
     resources: [provisioningrequests]
@@ -125,3 +150,18 @@ rules:
     verbs: [get]
 ---
 {{ include "tenon.binding" $dns }}
+{{- with .Values.settings.devicePluginConfigMap }}
+{{- $role := dict "root" $ "kind" "Role" "name" (printf "%s-device-plugin" (include "tenon.fullname" $)) "namespace" (dir .) }}
+---
+apiVersion: rbac.authorization.k8s.io/v1
+kind: Role
+{{ include "tenon.metadata" $role }}
+rules:
+  # The one ConfigMap that says how the device plugin shares GPUs.
+  - apiGroups: [""]
+    resources: [configmaps]
+    resourceNames: [{{ base . | quote }}]
+    verbs: [list, watch]
+---
+{{ include "tenon.binding" $role }}
+{{- end }}

@@ -11,6 +11,7 @@ pub mod condition;
 pub mod device_profile;
 pub mod duration;
 pub mod ec2nodeclass;
+pub mod fleet_limit;
 pub mod keys;
 pub mod nodeclaim;
 pub mod nodeoverlay;
@@ -24,6 +25,7 @@ pub use condition::{Condition, ConditionStatus, Conditions};
 pub use device_profile::{DeviceProfile, DeviceProfileSpec, DeviceProfileStatus};
 pub use duration::{DurationOrNever, SpelledDuration};
 pub use ec2nodeclass::EC2NodeClass;
+pub use fleet_limit::FleetLimit;
 pub use nodeclaim::{NodeClaim, NodeClaimSpec, NodeClaimStatus, NodeClassRef};
 pub use nodeoverlay::{NodeOverlay, NodeOverlaySpec};
 pub use nodepool::{NodePool, NodePoolSpec, NodePoolStatus};
@@ -39,6 +41,7 @@ pub fn crds() -> Vec<CustomResourceDefinition> {
     vec![
         EC2NodeClass::crd(),
         DeviceProfile::crd(),
+        FleetLimit::crd(),
         NodeClaim::crd(),
         NodeOverlay::crd(),
         NodePool::crd(),

@@ -19,6 +19,9 @@ pub const NODE_REGISTRATION_HEALTHY: &str = "NodeRegistrationHealthy";
 /// Tenon's own: false while fruitless launches have slowed the pool. It is no part of `Ready`.
 pub const LAUNCHES_ALLOWED: &str = "LaunchesAllowed";
 
+/// An annotation on NodePools and NodeClaims, for `kubectl get`: what their nodes cost, in dollars an hour.
+pub const PRICE_PER_HOUR: &str = "tenon.sh/price-per-hour";
+
 /// The nodes that the pool may hold.
 #[derive(CustomResource, Clone, Debug, PartialEq, Serialize, Deserialize, JsonSchema)]
 #[kube(
@@ -33,6 +36,8 @@ pub const LAUNCHES_ALLOWED: &str = "LaunchesAllowed";
     printcolumn = r#"{"name":"NodeClass","type":"string","jsonPath":".spec.template.spec.nodeClassRef.name"}"#,
     printcolumn = r#"{"name":"Nodes","type":"string","jsonPath":".status.nodes"}"#,
     printcolumn = r#"{"name":"Ready","type":"string","jsonPath":".status.conditions[?(@.type==\"Ready\")].status"}"#,
+    printcolumn = r#"{"name":"GPUs","type":"string","jsonPath":".status.resources.nvidia\\.com/gpu"}"#,
+    printcolumn = r#"{"name":"Price","type":"string","jsonPath":".metadata.annotations.tenon\\.sh/price-per-hour"}"#,
     printcolumn = r#"{"name":"Age","type":"date","jsonPath":".metadata.creationTimestamp"}"#,
     printcolumn = r#"{"name":"Weight","type":"integer","priority":1,"jsonPath":".spec.weight"}"#,
     printcolumn = r#"{"name":"CPU","type":"string","priority":1,"jsonPath":".status.resources.cpu"}"#,
@@ -188,6 +193,7 @@ pub enum DisruptionReason {
     Underutilized,
     Empty,
     Drifted,
+    Unhealthy,
 }
 
 /// What the pool holds now.

@@ -3,7 +3,7 @@
 use std::fmt;
 use std::sync::Arc;
 
-use tenon_model::ObjectRef;
+use tenon_model::{Invalid, ObjectRef};
 
 /// Input that cannot be read, or that the API server would refuse.
 #[derive(Debug, Clone, PartialEq, Eq)]
@@ -86,6 +86,13 @@ impl Fault {
 
     pub(crate) fn with_note(self, note: impl fmt::Display) -> Self {
         Self { cause: format!("{} ({note})", self.cause), ..self }
+    }
+
+    pub(crate) fn into_invalid(self) -> Invalid {
+        match self.cause.split_once(": ") {
+            Some((field, cause)) => Invalid::new(field, cause),
+            None => Invalid::new("spec", self.cause),
+        }
     }
 
     pub(crate) fn into_error(self, file: &str, object: Option<String>) -> Error {

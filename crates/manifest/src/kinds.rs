@@ -4,7 +4,7 @@ use k8s_openapi::api::core::v1 as core;
 use k8s_openapi::apimachinery::pkg::apis::meta::v1::ObjectMeta;
 use kube::CustomResourceExt;
 use serde::de::DeserializeOwned;
-use tenon_model::device::{DeviceClass, DeviceProfile, DeviceTaintRule};
+use tenon_model::device::{ClusterPolicy, ConfigMap, DeviceClass, DeviceProfile, DeviceTaintRule};
 use tenon_model::device::{ResourceClaim, ResourceClaimTemplate, ResourceSlice};
 use tenon_model::{self as model, Invalid, Key, ObjectKey, ObjectRef, Pod, Stored};
 
@@ -27,7 +27,7 @@ const KINDS: &[Kind] = &[
     Kind::namespaced("ReplicaSet", APPS, validate::WORKLOAD, |o, s| read_workload(o, s, Workload::of_replica_set)),
     Kind::namespaced("StatefulSet", APPS, validate::WORKLOAD, |o, s| read_workload(o, s, Workload::of_stateful_set)),
     Kind::namespaced("Job", &["batch/v1"], validate::WORKLOAD, |o, s| read_workload(o, s, Workload::of_job)),
-    Kind::namespaced("LimitRange", CORE, &[], read_limit_range),
+    Kind::builtin::<model::LimitRange>(CORE, &[]),
     Kind::builtin::<model::DaemonSet>(APPS, validate::WORKLOAD),
     Kind::builtin::<model::PodTemplate>(CORE, validate::POD_TEMPLATE),
     Kind::builtin::<model::Node>(CORE, validate::NODE),
@@ -51,6 +51,9 @@ const KINDS: &[Kind] = &[
     Kind::custom::<model::ProvisioningRequest>(&["autoscaling.x-k8s.io/v1", "autoscaling.x-k8s.io/v1beta1"]),
     Kind::custom::<model::CapacityBuffer>(&["autoscaling.x-k8s.io/v1beta1"]),
     Kind::custom::<DeviceProfile>(&["tenon.sh/v1alpha1"]),
+    Kind::custom::<model::FleetLimit>(&["tenon.sh/v1alpha1"]),
+    Kind::foreign::<ConfigMap>(CORE),
+    Kind::foreign::<ClusterPolicy>(&["nvidia.com/v1"]),
 ];
 
 /// One object on its way in.
@@ -68,26 +71,49 @@ pub(crate) struct Kind {
     /// The newest first.
     api_versions: &'static [&'static str],
     refer: fn(&ObjectMeta, &'static str) -> ObjectRef,
-    /// `None` where a CRD holds the rules.
-    rules: Option<Rules>,
+    checks: Checks,
     reader: Reader,
+}
+
+/// Where the rules of a kind are.
+#[derive(Clone, Copy)]
+enum Checks {
+    Builtin(Rules),
+    /// In a CRD of ours.
+    Schema,
+    /// With another project. We read a few of its fields, and a fault in those sets only that object aside.
+    Foreign,
 }
 
 impl Kind {
     const fn namespaced(name: &'static str, api_versions: &'static [&str], rules: Rules, reader: Reader) -> Self {
-        Self { name, api_versions, refer: refer::<ObjectKey>, rules: Some(rules), reader }
+        Self { name, api_versions, refer: refer::<ObjectKey>, checks: Checks::Builtin(rules), reader }
     }
 
     const fn builtin<T: Stored<Source: DeserializeOwned>>(api_versions: &'static [&str], rules: Rules) -> Self {
-        Self { name: T::KIND, api_versions, refer: refer::<T::Key>, rules: Some(rules), reader: read_builtin::<T> }
+        Self {
+            name: T::KIND,
+            api_versions,
+            refer: refer::<T::Key>,
+            checks: Checks::Builtin(rules),
+            reader: read_builtin::<T>,
+        }
     }
 
     const fn custom<T: Stored<Source: DeserializeOwned + CustomResourceExt>>(api_versions: &'static [&str]) -> Self {
-        Self { name: T::KIND, api_versions, refer: refer::<T::Key>, rules: None, reader: read_custom::<T> }
+        Self { name: T::KIND, api_versions, refer: refer::<T::Key>, checks: Checks::Schema, reader: read_custom::<T> }
+    }
+
+    const fn foreign<T: Stored<Source: DeserializeOwned>>(api_versions: &'static [&str]) -> Self {
+        Self { name: T::KIND, api_versions, refer: refer::<T::Key>, checks: Checks::Foreign, reader: read_foreign::<T> }
+    }
+
+    pub(crate) fn is_foreign(&self) -> bool {
+        matches!(self.checks, Checks::Foreign)
     }
 
     pub(crate) fn is_custom(&self) -> bool {
-        self.rules.is_none()
+        matches!(self.checks, Checks::Schema)
     }
 
     pub(crate) fn refer(&self, node: &Node<'_>, name: String) -> ObjectRef {
@@ -96,7 +122,8 @@ impl Kind {
     }
 
     pub(crate) fn object<'a>(&self, node: Node<'a>, origin: Origin) -> Object<'a> {
-        Object { node, origin, rules: self.rules.unwrap_or_default(), unknown: Vec::new() }
+        let rules = if let Checks::Builtin(rules) = self.checks { rules } else { &[] };
+        Object { node, origin, rules, unknown: Vec::new() }
     }
 
     pub(crate) fn read(&self, object: &mut Object<'_>, store: &mut Store) -> Result<(), Fault> {
@@ -121,9 +148,12 @@ pub(crate) fn of(node: &Node<'_>) -> Result<Option<&'static Kind>, Fault> {
     }
     let field = |name| node.text_of(name).ok_or_else(|| Fault::in_field(node.line_of(name), name, "is required"));
     let (name, api_version) = (field("kind")?, field("apiVersion")?);
-    let related = KINDS.iter().filter(|kind| are_related(kind.api_versions[0], api_version));
+    let is_it = |kind: &&Kind| kind.name.split('.').next() == Some(name) && kind.api_versions.contains(&api_version);
+    if let Some(kind) = KINDS.iter().find(is_it) {
+        return Ok(Some(kind));
+    }
+    let related = KINDS.iter().filter(|kind| !kind.is_foreign() && are_related(kind.api_versions[0], api_version));
     match related.clone().find(|kind| kind.name == name) {
-        Some(kind) if kind.api_versions.contains(&api_version) => Ok(Some(kind)),
         Some(Kind { api_versions, .. }) => {
             let cause = format!("{name} is not served as {}; use {}", api_version.escape_debug(), api_versions[0]);
             Err(Fault::at(node.line_of("apiVersion"), cause))
@@ -208,12 +238,21 @@ where
     Ok(())
 }
 
+fn read_foreign<T: Stored<Source: DeserializeOwned>>(object: &mut Object<'_>, store: &mut Store) -> Result<(), Fault> {
+    let decoded = yaml::decode(&object.node, &mut Vec::new()).map_err(Fault::into_invalid);
+    match decoded.and_then(|source| T::convert(&source)) {
+        Ok(value) => store.snapshot.insert(object.key(), value),
+        Err(invalid) => store.snapshot.reject::<T>(&object.key(), invalid),
+    }
+    Ok(())
+}
+
 fn read_pod(object: &mut Object<'_>, store: &mut Store) -> Result<(), Fault> {
     if store.snapshot.pods.len() >= limits::PODS {
         return Err(Fault::at(object.node.line, format_args!("the input is over the limit of {} pods", limits::PODS)));
     }
     let source: core::Pod = object.decode()?;
-    let mut converted = Pod::try_from(&source);
+    let mut converted = if object.was_admitted() { Pod::try_from(&source) } else { Pod::admitted(&source) };
     if let Ok(pod) = &mut converted {
         store.interner.intern(pod);
         if pod.is_pending() && !object.was_admitted() {
@@ -232,11 +271,5 @@ fn read_workload<S: DeserializeOwned>(
 ) -> Result<(), Fault> {
     let workload = convert(object.decode()?).map_err(|invalid| object.refuse(&invalid))?;
     store.workloads.0.insert(workload.id.clone(), (workload, object.origin.clone()));
-    Ok(())
-}
-
-fn read_limit_range(object: &mut Object<'_>, store: &mut Store) -> Result<(), Fault> {
-    let range = object.decode()?;
-    store.limit_ranges.insert(object.key(), range);
     Ok(())
 }

@@ -8,7 +8,6 @@
 
 mod error;
 mod kinds;
-mod limit_range;
 pub mod limits;
 mod loader;
 mod schema;

@@ -11,7 +11,7 @@ use tenon_model::{Interner, ObjectKey, ObjectRef, Pod, Snapshot};
 use crate::error::{Error, Fault, Origin, Warning};
 use crate::workload::Workloads;
 use crate::yaml::{self, Node, UnknownField};
-use crate::{kinds, limit_range, source};
+use crate::{kinds, source};
 
 #[derive(Debug)]
 pub struct Loaded {
@@ -36,7 +36,6 @@ pub(crate) struct Store {
     pub snapshot: Snapshot,
     pub interner: Interner,
     pub workloads: Workloads,
-    pub limit_ranges: BTreeMap<ObjectKey, core::LimitRange>,
     /// Pending pods that no API server has seen. A LimitRange that is read later still applies to them.
     pub unadmitted: BTreeMap<ObjectKey, Box<core::Pod>>,
 }
@@ -99,7 +98,11 @@ impl Loader {
 
     fn add(&mut self, origin: Origin, mut node: Node<'_>) -> Result<(), Error> {
         let Some(kind) = kinds::of(&node).map_err(|fault| fault.into_error(&origin.file, None))? else { return Ok(()) };
-        let name = self.name(&mut node).map_err(|fault| fault.into_error(&origin.file, Some(kind.name.to_owned())))?;
+        let name = match self.name(&mut node) {
+            Ok(name) => name,
+            Err(_) if kind.is_foreign() => return Ok(()),
+            Err(fault) => return Err(fault.into_error(&origin.file, Some(kind.name.to_owned()))),
+        };
         let reference = kind.refer(&node, name);
 
         let mut object = kind.object(node, origin.clone());
@@ -155,11 +158,11 @@ fn with_likely_slip(fault: Fault, unknown: &[UnknownField]) -> Fault {
 
 impl Store {
     fn apply_limit_ranges(&mut self) {
-        for (range_key, range) in &self.limit_ranges {
+        for (range_key, range) in &self.snapshot.limit_ranges {
             let apply = |key: &ObjectKey, source: &mut core::Pod, pod: &mut Pod| {
                 if let Some(spec) = source.spec.as_mut().filter(|_| key.namespace == range_key.namespace) {
-                    limit_range::set_default_requests(spec, range);
-                    if let Ok(admitted) = Pod::try_from(&*source) {
+                    range.set_default_requests(spec);
+                    if let Ok(admitted) = Pod::admitted(source) {
                         pod.shape = admitted.shape;
                     }
                 }

@@ -67,7 +67,7 @@ impl Workload {
     ) -> Result<Self, Invalid> {
         let key = ObjectKey::from(meta);
         let template = core::Pod { metadata: template.metadata.unwrap_or_default(), spec: template.spec, status: None };
-        let mut prototype = Pod::try_from(&template).map_err(|fault| fault.within("spec.template"))?;
+        let mut prototype = Pod::admitted(&template).map_err(|fault| fault.within("spec.template"))?;
         // A Deployment's pods belong to its ReplicaSet, and consolidation goes by that.
         let owner_kind = if kind == Kind::Deployment { Kind::ReplicaSet } else { kind };
         prototype.owner = Some(Owner { kind: owner_kind.name().to_owned(), name: key.name.clone() });

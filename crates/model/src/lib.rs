@@ -5,11 +5,14 @@
 //! the controller keeps one current, and every decision is a pure function of one.
 
 mod capacity_buffer;
+mod closure;
 mod daemon_set;
 pub mod device;
+mod fleet_limit;
 mod intern;
 mod invalid;
 mod labels;
+mod limit_range;
 mod meta;
 mod node;
 mod node_claim;
@@ -29,10 +32,13 @@ mod table;
 mod taint;
 
 pub use capacity_buffer::{CapacityBuffer, Scalable, Unresolved};
+pub use closure::Closure;
 pub use daemon_set::{DaemonSet, Program};
+pub use fleet_limit::FleetLimit;
 pub use intern::Interner;
 pub use invalid::Invalid;
 pub use labels::{Labelled, Labels, Over};
+pub use limit_range::LimitRange;
 pub use meta::{ObjectKey, ObjectRef, Owner};
 pub use node::{Node, NodeCondition};
 pub use node_claim::{ClaimTerms, NodeClaim};
@@ -40,8 +46,8 @@ pub use node_class::NodeClass;
 pub use node_overlay::{NodeOverlay, PriceChange};
 pub use node_pool::NodePool;
 pub use pod::{
-    AffinityTerm, ClaimSource, EphemeralVolume, HostPort, Phase, Pod, PodClaim, PodShape, Preferred, ShapeDigest,
-    Spread, Waiting,
+    AffinityTerm, ClaimSource, EphemeralVolume, GpuShare, HostPort, Phase, Pod, PodClaim, PodShape, Preferred,
+    ShapeDigest, Spread, Waiting,
 };
 pub use policy::{Namespace, PodBudget, PriorityClass, RuntimeClass};
 pub use price::{CapacityType, NotACapacityType, Price};

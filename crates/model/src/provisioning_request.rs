@@ -22,7 +22,7 @@ pub struct PodTemplate {
 impl PodTemplate {
     pub fn new(template: &core::PodTemplateSpec, generation: Option<i64>) -> Result<Self, Invalid> {
         let metadata = template.metadata.clone().unwrap_or_default();
-        Ok(Self { pod: Pod::try_from(&core::Pod { metadata, spec: template.spec.clone(), status: None })?, generation })
+        Ok(Self { pod: Pod::admitted(&core::Pod { metadata, spec: template.spec.clone(), status: None })?, generation })
     }
 }
 

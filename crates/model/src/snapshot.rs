@@ -1,7 +1,7 @@
 //! Everything that is known of a cluster at one moment.
 
 use std::{
-    collections::{BTreeMap, HashMap},
+    collections::{BTreeMap, BTreeSet, HashMap},
     sync::Arc,
 };
 
@@ -12,9 +12,9 @@ use k8s_openapi::{
 use tenon_api as api;
 
 use crate::{
-    AttachLimits, CapacityBuffer, DaemonSet, Invalid, Namespace, Node, NodeClaim, NodeClass, NodeOverlay, NodePool,
-    ObjectKey, ObjectRef, Pod, PodBudget, PodTemplate, PriorityClass, ProvisioningRequest, RuntimeClass, Scalable,
-    StorageClass, Table, Volume, VolumeAttachment, VolumeClaim, device, meta::name_of,
+    AttachLimits, CapacityBuffer, DaemonSet, FleetLimit, Invalid, LimitRange, Namespace, Node, NodeClaim, NodeClass,
+    NodeOverlay, NodePool, ObjectKey, ObjectRef, Pod, PodBudget, PodTemplate, PriorityClass, ProvisioningRequest,
+    RuntimeClass, Scalable, StorageClass, Table, Volume, VolumeAttachment, VolumeClaim, device, meta::name_of,
 };
 
 /// A clone is cheap, since it shares the tables.
@@ -24,6 +24,7 @@ pub struct Snapshot {
     pub nodes: Table<String, Node>,
     pub daemon_sets: Table<ObjectKey, DaemonSet>,
     pub namespaces: Table<String, Namespace>,
+    pub limit_ranges: Table<ObjectKey, LimitRange>,
     pub priority_classes: Table<String, PriorityClass>,
     pub runtime_classes: Table<String, RuntimeClass>,
     pub pod_budgets: Table<ObjectKey, PodBudget>,
@@ -36,6 +37,7 @@ pub struct Snapshot {
     pub node_claims: Table<String, NodeClaim>,
     pub node_classes: Table<String, NodeClass>,
     pub node_overlays: Table<String, NodeOverlay>,
+    pub fleet_limits: Table<String, FleetLimit>,
     pub devices: device::DeviceState,
     pub pod_templates: Table<ObjectKey, PodTemplate>,
     pub provisioning_requests: Table<ObjectKey, ProvisioningRequest>,
@@ -44,6 +46,8 @@ pub struct Snapshot {
     pub scalables: Table<ObjectRef, Scalable>,
     /// Objects that exist but are in no table, and why.
     pub unusable: BTreeMap<ObjectRef, Invalid>,
+    /// The optional kinds that Tenon has no right to read. Their tables are empty, whatever the cluster holds.
+    pub forbidden: BTreeSet<&'static str>,
 }
 
 /// A NodeClaim and its Node, or whichever of the two exists.
@@ -196,6 +200,7 @@ stored! {
     "Node": core::v1::Node => Node, String, nodes;
     "DaemonSet": apps::v1::DaemonSet => DaemonSet, ObjectKey, daemon_sets;
     "Namespace": core::v1::Namespace => Namespace, String, namespaces;
+    "LimitRange": core::v1::LimitRange => LimitRange, ObjectKey, limit_ranges;
     "PriorityClass": scheduling::v1::PriorityClass => PriorityClass, String, priority_classes;
     "RuntimeClass": node::v1::RuntimeClass => RuntimeClass, String, runtime_classes;
     "PodDisruptionBudget": policy::v1::PodDisruptionBudget => PodBudget, ObjectKey, pod_budgets;
@@ -208,6 +213,7 @@ stored! {
     "NodeClaim": api::NodeClaim => NodeClaim, String, node_claims;
     "EC2NodeClass": api::EC2NodeClass => NodeClass, String, node_classes;
     "NodeOverlay": api::NodeOverlay => NodeOverlay, String, node_overlays;
+    "FleetLimit": api::FleetLimit => FleetLimit, String, fleet_limits;
     "PodTemplate": core::v1::PodTemplate => PodTemplate, ObjectKey, pod_templates;
     "ProvisioningRequest": api::ProvisioningRequest => ProvisioningRequest, ObjectKey, provisioning_requests;
     "CapacityBuffer": api::CapacityBuffer => CapacityBuffer, ObjectKey, capacity_buffers;
@@ -217,4 +223,6 @@ stored! {
     "ResourceClaimTemplate": resource::v1::ResourceClaimTemplate => device::ResourceClaimTemplate, ObjectKey, devices.claim_templates;
     "DeviceTaintRule": device::AnyDeviceTaintRule => device::DeviceTaintRule, String, devices.taint_rules;
     "DeviceProfile": api::DeviceProfile => device::DeviceProfile, String, devices.profiles;
+    "ConfigMap": core::v1::ConfigMap => device::ConfigMap, ObjectKey, devices.config_maps;
+    "ClusterPolicy": device::AnyClusterPolicy => device::ClusterPolicy, String, devices.cluster_policies;
 }

@@ -2,7 +2,8 @@
 
 use std::collections::{BTreeMap, BTreeSet};
 
-use tenon_model::{ShapeDigest, Spread};
+use jiff::Timestamp;
+use tenon_model::{ObjectKey, ShapeDigest, Spread};
 
 #[derive(Clone, Debug)]
 pub struct Options {
@@ -29,6 +30,12 @@ pub struct Options {
     pub stalled: BTreeSet<String>,
     /// Nodes and NodeClaims that take no further pods.
     pub off_limits: BTreeSet<String>,
+    /// Pods on leaving nodes that will not be evicted soon, and so need no room yet.
+    pub lingering: BTreeSet<ObjectKey>,
+    /// Plan every node, as if each probe node had turned out well.
+    pub assume_probes_succeed: bool,
+    /// Set for a live cluster, where a pod may arrive a moment before the group that it names.
+    pub now: Option<Timestamp>,
 }
 
 impl Default for Options {
@@ -47,6 +54,9 @@ impl Default for Options {
             throttles: BTreeMap::new(),
             stalled: BTreeSet::new(),
             off_limits: BTreeSet::new(),
+            lingering: BTreeSet::new(),
+            assume_probes_succeed: false,
+            now: None,
         }
     }
 }

@@ -17,6 +17,7 @@ pub(crate) fn pods<'a>(snapshot: &'a Snapshot, options: &Options, fleet: &Fleet<
         let has_deadline = machine.claim.is_some_and(|claim| claim.annotation(keys::TERMINATION_TIMESTAMP).is_some());
         (fleet.pods_on(machine).iter().copied())
             .filter(move |pod| comes_back(pod) && (has_deadline || !can_never_leave(snapshot, pod)))
+            .filter(|pod| !options.lingering.contains(&pod.key))
     });
     pending.filter(|pod| pod.unschedulable || !options.only_unschedulable).chain(displaced).collect()
 }
@@ -28,7 +29,8 @@ pub(crate) fn comes_back(pod: &Pod) -> bool {
 
 fn can_never_leave(snapshot: &Snapshot, pod: &Pod) -> bool {
     let mut budgets = snapshot.budgets_of(pod);
-    let protected = pod.annotations.get(keys::DO_NOT_DISRUPT).is_some_and(|value| value == "true");
+    let protected =
+        pod.has_annotation(keys::DO_NOT_DISRUPT, "true") || pod.has_annotation(keys::SAFE_TO_EVICT, "false");
     pod.deletion.is_none()
         && (protected || budgets.next().is_some_and(|(_, b)| b.never_allows) || budgets.next().is_some())
 }

@@ -37,7 +37,13 @@ pub(super) static ALL: &[Kind] = &[
     Kind::of::<model::device::ResourceClaimTemplate>("resourceclaimtemplates", DRA).optional(),
     Kind::of::<model::device::DeviceTaintRule>("devicetaintrules", TAINT_RULES).optional(),
     Kind::of::<model::device::DeviceProfile>("deviceprofiles", &["tenon.sh/v1alpha1"]).optional(),
+    Kind::of::<model::FleetLimit>("fleetlimits", &["tenon.sh/v1alpha1"]).if_permitted(),
+    Kind::of::<model::LimitRange>("limitranges", &["v1"]).if_permitted(),
+    Kind::of::<model::device::ClusterPolicy>("clusterpolicies", &["nvidia.com/v1"]).if_permitted(),
 ];
+
+/// Only one is ever read, by name.
+pub(super) static CONFIG_MAP: Kind = Kind::of::<model::device::ConfigMap>("configmaps", &["v1"]).if_permitted();
 
 const DRA: &[&str] = &["resource.k8s.io/v1"];
 const TAINT_RULES: &[&str] = &["resource.k8s.io/v1", "resource.k8s.io/v1beta2", "resource.k8s.io/v1alpha3"];
@@ -56,6 +62,8 @@ pub(super) struct Kind {
     api_versions: &'static [&'static str],
     /// Whether Tenon works on a cluster that lacks it.
     pub is_optional: bool,
+    /// Whether Tenon also works without the right to read it, which a ClusterRole written for an older release lacks.
+    pub may_be_forbidden: bool,
     pub decode: fn(&str) -> Store,
     pub remove: fn(&mut State, &ObjectRef),
     pub held: fn(&Snapshot) -> Vec<ObjectRef>,
@@ -71,6 +79,7 @@ impl Kind {
             plural,
             api_versions,
             is_optional: false,
+            may_be_forbidden: false,
             decode: decode::<T>,
             remove: remove::<T>,
             held: |snapshot| T::table(snapshot).keys().map(|key| key.refer(T::KIND)).collect(),
@@ -79,6 +88,10 @@ impl Kind {
 
     const fn optional(self) -> Self {
         Self { is_optional: true, ..self }
+    }
+
+    const fn if_permitted(self) -> Self {
+        Self { may_be_forbidden: true, ..self.optional() }
     }
 
     pub(super) fn refer(&self, namespace: &str, name: &str) -> ObjectRef {
@@ -95,7 +108,7 @@ impl Kind {
                 group: group.to_owned(),
                 version: version.to_owned(),
                 api_version: (*api_version).to_owned(),
-                kind: self.name.to_owned(),
+                kind: self.name.split('.').next().unwrap_or(self.name).to_owned(),
                 plural: self.plural.to_owned(),
             }
         })

@@ -17,16 +17,18 @@ use tenon_model::{Interner, ObjectKey, ObjectRef, Pod, Snapshot};
 use tokio::{sync::Notify, time::Instant};
 
 use self::kinds::Kind;
-pub use self::watch::load;
+pub use self::watch::{load, load_config_map};
 pub(crate) use self::{
     raw::Identity,
-    watch::{list_json, watch_all},
+    watch::{list_json, watch_all, watch_config_map},
 };
 
 /// A topic beside the kinds' names: kube-scheduler has turned down a pod that it had not turned down before.
 pub const UNSCHEDULABLE_POD: &str = "UnschedulablePod";
 /// A topic beside the kinds' names: offerings or prices have changed.
 pub const CATALOG: &str = "Catalog";
+/// A topic beside the kinds' names: a group, a queue or a workload that makes gangs has changed.
+pub const GANGS: &str = "Gangs";
 
 /// A watch that is resumed says nothing, so it counts as sound again when it has not failed for this long.
 const RECOVERY: Duration = Duration::from_secs(5);
@@ -52,6 +54,8 @@ struct State {
     versions: HashMap<ObjectRef, u64>,
     /// The kinds that have been listed in full, and whether the cluster serves them.
     served: HashMap<&'static str, bool>,
+    /// Kinds beside the usual ones that must be listed before the cache is in sync.
+    also_awaited: Vec<&'static str>,
     /// The first and the last failure of each kind's latest run of them.
     failures: BTreeMap<&'static str, (Instant, Instant)>,
 }
@@ -83,7 +87,8 @@ impl Cache {
     /// The kinds that have not been listed in full yet.
     pub fn unsynced(&self) -> Vec<&'static str> {
         let state = self.state.lock();
-        kinds::ALL.iter().map(|kind| kind.name).filter(|name| !state.served.contains_key(name)).collect()
+        let awaited = kinds::ALL.iter().map(|kind| kind.name).chain(state.also_awaited.iter().copied());
+        awaited.filter(|name| !state.served.contains_key(name)).collect()
     }
 
     /// The kind whose watch has been failing for longest, and since when.
@@ -98,6 +103,15 @@ impl Cache {
         let run = state.failures.get(kind.name).filter(|(_, last)| last.elapsed() < RECOVERY);
         let first = run.map_or(now, |(first, _)| *first);
         state.failures.insert(kind.name, (first, now));
+    }
+
+    fn note_forbidden(&self, kind: &Kind, is_forbidden: bool) {
+        let snapshot = &mut self.state.lock().snapshot;
+        if snapshot.forbidden.contains(kind.name) != is_forbidden {
+            let forbidden = &mut Arc::make_mut(snapshot).forbidden;
+            forbidden.retain(|name| *name != kind.name);
+            forbidden.extend(is_forbidden.then_some(kind.name));
+        }
     }
 
     /// Notified after each change to one of `topics`. Changes that nobody was waiting for count as one.

@@ -1,10 +1,11 @@
 //! Pods. What replicas have in common is a shared [`PodShape`]; a [`Pod`] adds its identity and state.
 
 mod affinity;
+mod gpu_share;
 mod requests;
 mod shape;
 
-use std::sync::Arc;
+use std::{sync::Arc, time::Duration};
 
 use jiff::Timestamp;
 use k8s_openapi::api::core::v1 as core;
@@ -12,12 +13,18 @@ use tenon_api::{duration, keys};
 
 pub use self::{
     affinity::{AffinityTerm, Preferred, Spread},
+    gpu_share::GpuShare,
     shape::{ClaimSource, EphemeralVolume, HostPort, PodClaim, PodShape, ShapeDigest},
 };
 use crate::{
     Invalid, Labels, ObjectKey, Owner, Requirements,
-    meta::{non_empty, relevant_annotations},
+    meta::{annotation, non_empty, relevant_annotations},
 };
+
+/// An annotation on a pod: about how long it runs, as a duration.
+const EXPECTED_RUN_TIME: &str = "tenon.sh/expected-run-time";
+/// KAI Scheduler can make pods there that ask autoscalers for whole GPUs. Tenon plans for the fractions themselves.
+const KAI_SCALING_NAMESPACE: &str = "kai-scale-adjust";
 
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Hash)]
 pub enum Phase {
@@ -63,9 +70,18 @@ pub struct Pod {
     /// When its grace period ends, once it is being deleted.
     pub deletion: Option<Timestamp>,
     pub grace_period_seconds: i64,
+    /// The shortest of the run times that it declares, counted from its start.
+    pub run_limit: Option<Duration>,
 }
 
 impl Pod {
+    /// The pod that the API server would make of one that it has not seen yet.
+    pub fn admitted(pod: &core::Pod) -> Result<Self, Invalid> {
+        let mut pod = Self::try_from(pod)?;
+        Arc::make_mut(&mut pod.shape).tolerate_extended_resources();
+        Ok(pod)
+    }
+
     pub fn is_finished(&self) -> bool {
         matches!(self.phase, Phase::Succeeded | Phase::Failed)
     }
@@ -86,12 +102,22 @@ impl Pod {
             || self.annotations.contains_key("kubernetes.io/config.mirror")
     }
 
-    /// Its `do-not-disrupt` annotation is `true`, or a duration that has not run out since its start.
+    /// Its `do-not-disrupt` annotation is `true`, or a duration that has not run out since its start; or its
+    /// `safe-to-evict` annotation is `false`.
     pub fn asks_not_to_be_disrupted(&self, now: Timestamp) -> bool {
         let lasts = |period| self.started.and_then(|start| start.checked_add(period).ok()).is_none_or(|end| now < end);
         self.annotations.get(keys::DO_NOT_DISRUPT).is_some_and(|value| {
             value == "true" || duration::parse(value).is_ok_and(|period| !period.is_zero() && lasts(period))
-        })
+        }) || self.has_annotation(keys::SAFE_TO_EVICT, "false")
+    }
+
+    /// It says in so many words that it may be evicted.
+    pub fn may_be_moved(&self) -> bool {
+        self.has_annotation(keys::DO_NOT_DISRUPT, "false") || self.has_annotation(keys::SAFE_TO_EVICT, "true")
+    }
+
+    pub fn has_annotation(&self, key: &str, value: &str) -> bool {
+        self.annotations.get(key).is_some_and(|own| own == value)
     }
 
     /// The name of the claim that one of its ephemeral volumes gets.
@@ -116,7 +142,11 @@ impl Pod {
 
     /// Waits for a node that a launch could provide.
     pub fn is_pending(&self) -> bool {
-        self.node_name.is_none() && self.is_active() && !self.gated && !self.belongs_to_node()
+        self.node_name.is_none()
+            && self.is_active()
+            && !self.gated
+            && !self.belongs_to_node()
+            && self.key.namespace != KAI_SCALING_NAMESPACE
     }
 
     /// Will need another node if its own goes. A StatefulSet makes a pod's successor only once it is gone.
@@ -142,7 +172,12 @@ impl TryFrom<&core::Pod> for Pod {
             // It only names the node, and would give each of a DaemonSet's pods a shape of its own.
             shape.node_affinity = None;
         }
+        let has_other_scheduler = non_empty(&spec.scheduler_name).is_some_and(|name| name != "default-scheduler");
+        if has_other_scheduler || labels.contains_key("kai.scheduler/queue") {
+            shape.gpu_share = GpuShare::of(&pod.metadata);
+        }
         Ok(Self {
+            run_limit: run_limit(pod, &labels),
             key: (&pod.metadata).into(),
             uid: pod.metadata.uid.clone().unwrap_or_default(),
             labels: Arc::new(labels),
@@ -175,6 +210,15 @@ impl TryFrom<&core::Pod> for Pod {
             grace_period_seconds: spec.termination_grace_period_seconds.unwrap_or(30),
         })
     }
+}
+
+fn run_limit(pod: &core::Pod, labels: &Labels) -> Option<Duration> {
+    let deadline = pod.spec.as_ref().and_then(|spec| u64::try_from(spec.active_deadline_seconds?).ok());
+    let of_kueue = labels.get("kueue.x-k8s.io/max-exec-time-seconds").and_then(|text| text.parse().ok());
+    let declared = |key| duration::parse(annotation(&pod.metadata, key)?).ok();
+    let seconds = [deadline, of_kueue].into_iter().flatten().map(Duration::from_secs);
+    let all = seconds.chain([keys::DO_NOT_DISRUPT, EXPECTED_RUN_TIME].into_iter().filter_map(declared));
+    all.filter(|limit| !limit.is_zero()).min()
 }
 
 fn first_waiting(status: &core::PodStatus) -> Option<Waiting> {

@@ -7,9 +7,9 @@ use std::{
 
 use k8s_openapi::api::core::v1 as core;
 
-use super::{AffinityTerm, Preferred, Spread, affinity, requests};
+use super::{AffinityTerm, GpuShare, Preferred, Spread, affinity, requests};
 use crate::{
-    Invalid, Labels, NodeSelector, NodeSelectorTerm, Requirements, Resources, Toleration, VolumeRequest,
+    Effect, Invalid, Labels, NodeSelector, NodeSelectorTerm, Requirements, Resources, Toleration, VolumeRequest,
     meta::non_empty,
 };
 
@@ -39,6 +39,7 @@ pub struct PodShape {
     pub host_ports: Vec<HostPort>,
     pub ephemeral_volumes: Vec<EphemeralVolume>,
     pub claims: Vec<PodClaim>,
+    pub gpu_share: Option<GpuShare>,
 }
 
 #[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]
@@ -117,6 +118,16 @@ impl PodShape {
             affinity::read(rules, labels, &mut shape).map_err(|fault| fault.within("affinity"))?;
         }
         Ok(shape)
+    }
+
+    /// Adds what the admission plugin ExtendedResourceToleration, which EKS runs, gives to a pod that is created.
+    pub fn tolerate_extended_resources(&mut self) {
+        let extended = self.requests.iter().filter(|(name, _)| name.contains('/') && !name.contains("kubernetes.io/"));
+        for toleration in extended.map(|(name, _)| Toleration::of_key(name, Effect::NoSchedule)) {
+            if !self.tolerations.contains(&toleration) {
+                self.tolerations.push(toleration);
+            }
+        }
     }
 
     /// Whether the node selector and the required node affinity both pass.

@@ -15,7 +15,7 @@ use crate::Warning;
 const MOST_AT_ONCE: usize = 5000;
 
 /// The static pools, each with its size and the machines that count towards it.
-fn pools(snapshot: &Snapshot) -> Vec<(&NodePool, usize, Vec<Machine<'_>>)> {
+pub fn static_pools(snapshot: &Snapshot) -> Vec<(&NodePool, usize, Vec<Machine<'_>>)> {
     let served = snapshot.node_pools.values().filter(|pool| pool.is_managed() && !pool.is_deleting());
     let sized = served.filter_map(|pool| {
         let wanted = usize::try_from(pool.object.spec.replicas?).ok()?;
@@ -29,7 +29,7 @@ fn pools(snapshot: &Snapshot) -> Vec<(&NodePool, usize, Vec<Machine<'_>>)> {
 
 /// Launches what the pools lack, as the cheapest nodes for as many empty pods that cannot share one.
 pub(super) fn fill(stage: &mut Stage<'_>) {
-    for (pool, wanted, members) in pools(stage.snapshot) {
+    for (pool, wanted, members) in static_pools(stage.snapshot) {
         let lacking = wanted.saturating_sub(members.len());
         if lacking == 0 || !stage.options.fill_static_pools {
             continue;
@@ -45,18 +45,24 @@ pub(super) fn fill(stage: &mut Stage<'_>) {
         let pods = stand_ins(&template, &ObjectKey::new("", &pool.name), "replica", lacking.min(MOST_AT_ONCE));
         let mut plan = stage.try_out(&pods, |snapshot, options| {
             options.off_limits.extend(snapshot.machines().iter().map(|machine| machine.name().to_owned()));
-            snapshot.node_pools.retain(|name, _| *name == pool.name);
-            snapshot.node_pools.values_mut().for_each(|pool| Arc::make_mut(pool).object.spec.replicas = None);
+            // Only this pool launches. The others stay in the snapshot, since a FleetLimit counts their nodes.
+            for other in snapshot.node_pools.values_mut().map(Arc::make_mut) {
+                other.object.spec.replicas = (other.name != pool.name).then_some(0);
+            }
         });
         plan.nodes.iter_mut().for_each(|node| node.pods.clear());
         plan.binding_order.clear();
-        // With the other pools left out, the rest would be false alarms.
+        // With the other pools shut, the rest would be false alarms.
         plan.warnings.retain(|warning| warning.object == ObjectRef::cluster("NodePool", &pool.name));
+        let object = ObjectRef::cluster("NodePool", &pool.name);
         if let Some(unplaced) = std::mem::take(&mut plan.unplaced).first() {
             let short = lacking.saturating_sub(plan.nodes.len());
             let message = format!("{short} of its {wanted} nodes cannot be launched: {}", unplaced.refusal.blocker);
-            let object = ObjectRef::cluster("NodePool", &pool.name);
             plan.warnings.push(Warning { object, reason: "StaticPoolShort", message });
+        } else if lacking > MOST_AT_ONCE {
+            let message =
+                format!("it lacks {lacking} nodes, and one plan holds and prices only {MOST_AT_ONCE} of them");
+            plan.warnings.push(Warning { object, reason: "StaticPoolTruncated", message });
         }
         stage.commit(plan, &[], true);
     }
@@ -66,7 +72,7 @@ pub(super) fn fill(stage: &mut Stage<'_>) {
 /// work, and last those whose pods ask not to be disrupted.
 pub fn surplus(snapshot: &Snapshot) -> Vec<&NodeClaim> {
     let mut surplus = Vec::new();
-    for (_, wanted, mut members) in pools(snapshot) {
+    for (_, wanted, mut members) in static_pools(snapshot) {
         // A node that is being replaced has been counted out already.
         members.retain(|machine| machine.claim.is_some_and(|claim| !claim.is(DISRUPTION_REASON)));
         let Some(over) = members.len().checked_sub(wanted).filter(|over| *over > 0) else { continue };

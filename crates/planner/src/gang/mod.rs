@@ -21,7 +21,7 @@ use self::stage::Stage;
 pub use self::{
     booking::{Booking, Bookings},
     buffer::Headroom,
-    fixed::surplus,
+    fixed::{static_pools, surplus},
     request::{Denial, Grant},
 };
 use crate::{Blocker, Options, Plan, Refusal, Unplaced};
