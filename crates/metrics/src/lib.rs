@@ -32,6 +32,8 @@ pub type OwnedLabels = Vec<(&'static str, String)>;
 
 /// `_total` is added to its name.
 pub struct Counter(Description);
+/// A [`Counter`] of something that comes in fractions, such as dollars.
+pub struct Amount(Description);
 pub struct Gauge(Description);
 pub struct Histogram(Description, Buckets);
 /// Only for names under which Karpenter has one: a histogram can be summed over replicas and time.
@@ -43,6 +45,12 @@ struct Description {
 }
 
 impl Counter {
+    pub const fn new(name: &'static str, help: &'static str) -> Self {
+        Self(Description { name, help })
+    }
+}
+
+impl Amount {
     pub const fn new(name: &'static str, help: &'static str) -> Self {
         Self(Description { name, help })
     }
@@ -87,6 +95,7 @@ impl MetricConstructor<histogram::Histogram> for Buckets {
 pub struct Metrics {
     registry: Mutex<Registry>,
     counters: Families<Family<OwnedLabels, counter::Counter>>,
+    amounts: Families<Family<OwnedLabels, counter::Counter<f64, AtomicU64>>>,
     gauges: Families<Family<OwnedLabels, gauge::Gauge<f64, AtomicU64>>>,
     histograms: Families<Family<OwnedLabels, histogram::Histogram, Buckets>>,
     /// The series that [`Metrics::replace`] last gave each gauge.
@@ -106,6 +115,10 @@ impl Metrics {
 
     pub fn add(&self, counter: &Counter, labels: Labels<'_>, amount: u64) {
         self.family(&self.counters, &counter.0, Family::default).get_or_create(&owned(labels)).inc_by(amount);
+    }
+
+    pub fn accrue(&self, amount: &Amount, labels: Labels<'_>, more: f64) {
+        self.family(&self.amounts, &amount.0, Family::default).get_or_create(&owned(labels)).inc_by(more);
     }
 
     pub fn set(&self, gauge: &Gauge, labels: Labels<'_>, value: f64) {
