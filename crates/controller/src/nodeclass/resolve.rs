@@ -11,7 +11,7 @@ use tenon_api::{
     keys,
 };
 use tenon_catalog::ExpressionError;
-use tenon_cloud::{CloudError, CloudResult, KubernetesVersion, LaunchSpec, digest};
+use tenon_cloud::{CloudError, CloudResult, LaunchSpec, digest};
 use tenon_model::NodeClass;
 use tokio::{sync::Mutex, time::Instant};
 

@@ -4,8 +4,8 @@ use std::{collections::BTreeSet, sync::Arc, time::Duration};
 
 use kube::ResourceExt;
 use serde_json::json;
-use sha2::{Digest, Sha256};
 use tenon_api::{self as api, keys, nodeclaim::DRIFTED};
+use tenon_cloud::digest;
 use tenon_model::NodeClaim;
 use tracing::info;
 
@@ -26,8 +26,7 @@ pub fn hash(pool: &api::NodePool) -> String {
     let durations = [spec.expire_after.get(), spec.termination_grace_period.as_ref().map(|period| period.get())];
     let class = [&spec.node_class_ref.group, &spec.node_class_ref.kind, &spec.node_class_ref.name];
     let seconds = durations.map(|duration| duration.map(|duration| duration.as_secs()));
-    let digest = Sha256::digest(json!([metadata.labels, metadata.annotations, taints, class, seconds]).to_string());
-    digest.iter().take(8).fold(0u64, |hash, byte| hash << 8 | u64::from(*byte)).to_string()
+    digest(&json!([metadata.labels, metadata.annotations, taints, class, seconds])).to_string()
 }
 
 pub(super) fn needs_adopting(claim: &NodeClaim) -> bool {

@@ -59,6 +59,7 @@ metered!("instances": Instances {
     "Get": instance(id: &str) -> Option<Instance>;
     "GetHealth": health(id: &str) -> Option<Health>;
     "Delete": terminate(id: &str) -> ();
+    "Reboot": reboot(id: &str) -> ();
     "Tag": tag(instance: &Instance, node_claim: &str, node: &str) -> ();
     "SweepTemplates": sweep_templates(keep: &BTreeSet<String>) -> usize;
 }
