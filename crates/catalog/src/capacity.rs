@@ -10,7 +10,10 @@ use tenon_api::ec2nodeclass::{
 };
 use tenon_model::{Quantity, Resources};
 
-use crate::{Arch, Computed, ExpressionError, InstanceFacts, Overhead, expressions::Expressions, pod_interfaces};
+use crate::{
+    Arch, Computed, ExpressionError, InstanceFacts, Overhead, expressions::Expressions, pod_interfaces,
+    user_data::UserData,
+};
 
 pub const AMD_GPU: &str = "amd.com/gpu";
 pub const EFA: &str = "vpc.amazonaws.com/efa";
@@ -30,6 +33,7 @@ const DEFAULT_DATA_VOLUME_GIB: i64 = 20;
 pub(crate) struct Sizing<'a> {
     class: &'a EC2NodeClassSpec,
     kubelet: Kubelet,
+    reserved_cpus: Option<i64>,
     expressions: Result<Expressions, ExpressionError>,
     family: AmiFamily,
     overhead: Overhead,
@@ -38,9 +42,18 @@ pub(crate) struct Sizing<'a> {
 
 impl<'a> Sizing<'a> {
     pub(crate) fn new(class: &'a EC2NodeClassSpec, overhead: Overhead) -> Self {
-        let kubelet = class.kubelet.clone().unwrap_or_default();
-        let expressions = Expressions::of(&kubelet);
-        Self { class, kubelet, expressions, family: class.family(), overhead, data_volume: data_volume(class) }
+        let expressions = Expressions::of(&class.kubelet.clone().unwrap_or_default());
+        let user_data = UserData::of(class);
+        let (reserved_cpus, kubelet) = (user_data.reserved_cpus(), user_data.kubelet);
+        Self {
+            class,
+            kubelet,
+            reserved_cpus,
+            expressions,
+            family: class.family(),
+            overhead,
+            data_volume: data_volume(class),
+        }
     }
 
     /// The most pods, and the reservations that depend on the type.
@@ -88,8 +101,10 @@ impl<'a> Sizing<'a> {
         let (memory, storage) = (capacity.get(Resources::MEMORY), capacity.get(Resources::EPHEMERAL_STORAGE));
         let memory_threshold = self.threshold("memory.available", memory).unwrap_or(100 * MIB);
         let storage_threshold = self.threshold("nodefs.available", storage).unwrap_or_else(|| share(storage, 0.1));
+        let unlisted_cpus =
+            self.reserved_cpus.map(|cpus| (Resources::CPU, (i64::from(facts.vcpus) - cpus).max(0) * 1000));
         let basic = [
-            left(Resources::CPU, reserved_millicores(facts.vcpus), 0),
+            unlisted_cpus.unwrap_or_else(|| left(Resources::CPU, reserved_millicores(facts.vcpus), 0)),
             left(Resources::MEMORY, reserved_for.saturating_mul(11 * MIB).saturating_add(255 * MIB), memory_threshold),
             left(Resources::EPHEMERAL_STORAGE, GIB, storage_threshold),
             (Resources::PODS, pods),
@@ -127,7 +142,7 @@ pub fn devices(facts: &InstanceFacts, class: &EC2NodeClassSpec) -> Resources {
     });
     let neuron = facts.accelerators.iter().filter(|accelerators| accelerators.neuron_cores > 0).flat_map(|neuron| {
         let count = i64::from(neuron.count);
-        [(NEURON, count), (NEURON_CORE, count.saturating_mul(neuron.neuron_cores.into()))]
+        [(NEURON, count), (NEURON_CORE, count.saturating_mul(neuron.logical_cores().into()))]
     });
     let listed = !class.network_interfaces.is_empty();
     let efas = if listed { efa_only_cards(class).count() as i64 } else { i64::from(facts.network.efas) };

@@ -52,6 +52,22 @@ impl InstanceFacts {
         self.gpus.is_some() || self.accelerators.is_some()
     }
 
+    /// EC2 lists no accelerators for trn2u, and lists those of trn3 as GPUs.
+    pub(crate) fn with_neuron_devices(mut self) -> Self {
+        let chips = match &self.gpus {
+            Some(gpus) if gpus.name.starts_with("Trainium") => Some((gpus.name.clone(), gpus.count, gpus.memory_mib)),
+            _ => (self.name == "trn2u.48xlarge").then(|| ("Trainium2".to_owned(), 16, 96 << 10)),
+        };
+        self.accelerators = self.accelerators.take().or(chips.map(|(name, count, memory_mib)| Accelerators {
+            manufacturer: "AWS".to_owned(),
+            name,
+            count,
+            memory_mib,
+            neuron_cores: 8,
+        }));
+        self
+    }
+
     pub fn nvidia_gpus(&self) -> Option<&Gpus> {
         self.gpus.as_ref().filter(|gpus| gpus.manufacturer == "NVIDIA")
     }
@@ -108,6 +124,14 @@ pub struct Accelerators {
     pub memory_mib: u32,
     /// Cores of one device; 0 unless it is a Neuron device.
     pub neuron_cores: u32,
+}
+
+impl Accelerators {
+    /// The cores of one device as the device plugin counts them. From Trainium2 on, it pairs them by default.
+    pub fn logical_cores(&self) -> u32 {
+        let pairs_cores = self.name.strip_prefix("Trainium").is_some_and(|generation| !generation.is_empty());
+        if pairs_cores { self.neuron_cores / 2 } else { self.neuron_cores }
+    }
 }
 
 /// Network cards and what they hold.

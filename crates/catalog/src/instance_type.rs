@@ -22,6 +22,8 @@ pub struct InstanceType {
     pub capacity: Resources,
     /// What is left for pods of all but the devices. Which devices a node advertises depends on the drivers that run.
     pub allocatable: Resources,
+    /// How many EBS volumes its pods can have attached.
+    pub ebs_limit: i64,
     pub computed: Computed,
     /// How many partitions the class's placement group has, if it is of that kind.
     pub partitions: u32,

@@ -137,7 +137,7 @@ pub(crate) fn category(name: &str) -> &str {
 }
 
 /// The first digits of a family, past the memory size in names such as `u-6tb1`.
-fn generation(family: &str) -> Option<&str> {
+pub(crate) fn generation(family: &str) -> Option<&str> {
     let rest = family.strip_prefix(category(family))?;
     let rest = rest.strip_prefix('-').and_then(|sized| sized.split_once("tb")).map_or(rest, |(_, rest)| rest);
     rest.split(|c: char| !c.is_ascii_digit()).next().filter(|digits| !digits.is_empty())

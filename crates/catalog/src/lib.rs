@@ -2,14 +2,16 @@
 //!
 //! A [`Catalog`] holds what is true of a region: the [`InstanceFacts`] of each type, zones, prices and current
 //! [`Shortage`]s. [`Catalog::instance_types`] resolves it for one node class into the [`InstanceType`]s that planning
-//! works with, and [`ClassTypes`] does so on demand. `labels`, `capacity` and `expressions` hold the formulas,
-//! and `table` the built-in snapshot.
+//! works with, and [`ClassTypes`] does so on demand. `labels`, `capacity`, `attachments` and `expressions` hold the
+//! formulas, `images` and `user_data` what a class adds to them, and `table` the built-in snapshot.
 
+mod attachments;
 pub mod capacity;
 mod class_types;
 pub mod devices;
 mod expressions;
 mod facts;
+pub mod images;
 mod instance_type;
 pub mod labels;
 mod pod_interfaces;
@@ -18,6 +20,7 @@ mod shortage;
 mod table;
 #[cfg(test)]
 mod tests;
+pub mod user_data;
 
 use std::{
     collections::{BTreeMap, BTreeSet},
@@ -141,5 +144,5 @@ impl Catalog {
 }
 
 fn index(types: impl IntoIterator<Item = InstanceFacts>) -> Arc<BTreeMap<String, Arc<InstanceFacts>>> {
-    Arc::new(types.into_iter().map(|facts| (facts.name.clone(), Arc::new(facts))).collect())
+    Arc::new(types.into_iter().map(|facts| (facts.name.clone(), Arc::new(facts.with_neuron_devices()))).collect())
 }

@@ -13,7 +13,7 @@ use tenon_model::{CapacityType, Labelled, Price, Requirement};
 
 use crate::{
     Catalog, ExpressionError, InstanceFacts, InstanceType, Offering, PlacementGroup, PlacementStrategy, QuotaGroup,
-    Reservation, Shortage,
+    Reservation, Shortage, attachments,
     capacity::{self, Sizing},
     labels::{self, TypeLabels},
 };
@@ -52,6 +52,7 @@ pub(crate) struct Resolver<'a> {
     catalog: &'a Catalog,
     spec: &'a EC2NodeClassSpec,
     sizing: Sizing<'a>,
+    own_volumes: usize,
     images: &'a [Ami],
     reservations: &'a [CapacityReservation],
     placement: Option<&'a PlacementGroup>,
@@ -90,6 +91,7 @@ impl<'a> Resolver<'a> {
             catalog,
             spec: &class.spec,
             sizing: Sizing::new(&class.spec, catalog.overhead),
+            own_volumes: capacity::volumes(&class.spec).len(),
             images: status.map_or(&[], |status| &status.amis),
             reservations: status.map_or(&[], |status| &status.capacity_reservations),
             placement,
@@ -119,6 +121,7 @@ impl<'a> Resolver<'a> {
             labels,
             capacity,
             allocatable,
+            ebs_limit: attachments::ebs_limit(facts, self.own_volumes),
             computed,
             partitions,
             offerings,

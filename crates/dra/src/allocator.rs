@@ -36,7 +36,6 @@ pub struct Allocator<'a> {
     searcher: Searcher,
 }
 
-#[derive(Default)]
 struct Published<'a> {
     key: (&'a str, &'a str),
     slices: Vec<&'a ResourceSlice>,
@@ -62,17 +61,20 @@ impl Published<'_> {
 
 impl<'a> Allocator<'a> {
     pub fn new(state: &'a DeviceState) -> Self {
-        let mut pools = BTreeMap::<_, Published>::new();
-        for slice in ResourceSlice::newest(state.slices.values().map(|slice| &**slice).collect()) {
-            let key = (slice.driver.as_str(), slice.pool.as_str());
-            pools.entry(key).or_insert_with(|| Published { key, ..Published::default() }).slices.push(slice);
+        let mut by_name = BTreeMap::<_, (Vec<_>, Vec<_>)>::new();
+        for slice in state.slices.values() {
+            by_name.entry((slice.driver.as_str(), slice.pool.as_str())).or_default().0.push(&**slice);
         }
         for held in state.claims.values().filter_map(|claim| claim.allocation.as_ref()).flat_map(|all| &all.devices) {
-            if let Some(pool) = pools.get_mut(&(held.driver.as_str(), held.pool.as_str())) {
-                pool.held.push(held);
+            if let Some((_, of_pool)) = by_name.get_mut(&(held.driver.as_str(), held.pool.as_str())) {
+                of_pool.push(held);
             }
         }
-        let pools: Vec<_> = pools.into_values().collect();
+        let mut pools = Vec::new();
+        for (key, (slices, held)) in by_name {
+            let published = |slices| Published { key, slices, held: held.clone(), built: OnceCell::new() };
+            pools.extend(pools_of_one_name(slices).into_iter().map(published));
+        }
         let (mut by_node, mut wide) = (FxHashMap::<_, Vec<_>>::default(), Vec::new());
         for (index, pool) in pools.iter().enumerate() {
             let only_node = pool.slices.first().and_then(|slice| slice.node_name());
@@ -255,6 +257,19 @@ impl<'a> Allocator<'a> {
                 matches!(cel.judge(selector, driver, device), Verdict::Yes | Verdict::Depends(_))
             })
     }
+}
+
+/// The scheduler counts the slices that a node can see, so nodes that each publish a whole pool may use the same name.
+fn pools_of_one_name(slices: Vec<&ResourceSlice>) -> Vec<Vec<&ResourceSlice>> {
+    let mut by_node = BTreeMap::<_, Vec<_>>::new();
+    slices.iter().for_each(|&slice| by_node.entry(slice.node_name()).or_default().push(slice));
+    if by_node.len() > 1 && !by_node.contains_key(&None) {
+        let apart: Vec<_> = by_node.into_values().map(ResourceSlice::newest).collect();
+        if apart.iter().any(|own| own.iter().all(|slice| usize::try_from(slice.slice_count) == Ok(own.len()))) {
+            return apart;
+        }
+    }
+    vec![ResourceSlice::newest(slices)]
 }
 
 fn local(pool: Rc<Pool>) -> Seen {

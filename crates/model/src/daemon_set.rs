@@ -4,13 +4,17 @@ use std::sync::Arc;
 
 use k8s_openapi::api::{apps::v1 as apps, core::v1 as core};
 
-use crate::{Effect, Invalid, Labels, ObjectKey, PodShape, Taint, Toleration};
+use crate::{Effect, Invalid, Labels, ObjectKey, PodShape, Taint, Toleration, meta::annotation};
 
 #[derive(Clone, Debug, Default, PartialEq)]
 pub struct DaemonSet {
     pub key: ObjectKey,
     /// The labels of its pods.
     pub labels: Labels,
+    /// Those of its pods. Charts keep a checksum of their configuration here.
+    pub annotations: Labels,
+    /// Counts the changes of its template. Each pod has its own in the label `pod-template-generation`.
+    pub template_generation: Option<String>,
     /// The shape of its pods, with the tolerations that the DaemonSet controller adds.
     pub shape: Arc<PodShape>,
     /// Init containers first. They tell which driver or plugin it runs.
@@ -19,7 +23,7 @@ pub struct DaemonSet {
     pub spec: Arc<core::PodSpec>,
 }
 
-#[derive(Clone, Debug, Default, PartialEq, Eq)]
+#[derive(Clone, Debug, Default, PartialEq, Eq, Hash)]
 pub struct Program {
     pub name: String,
     pub image: String,
@@ -49,6 +53,9 @@ impl TryFrom<&apps::DaemonSet> for DaemonSet {
         Ok(Self {
             key: (&set.metadata).into(),
             labels,
+            annotations: template.metadata.as_ref().and_then(|meta| meta.annotations.clone()).unwrap_or_default(),
+            template_generation: annotation(&set.metadata, "deprecated.daemonset.template.generation")
+                .map(str::to_owned),
             shape: Arc::new(shape),
             containers: spec.init_containers.iter().flatten().chain(&spec.containers).map(Program::from).collect(),
             spec: Arc::new(spec.clone()),

@@ -18,6 +18,8 @@ pub struct Node {
     pub annotations: Labels,
     pub finalizers: Vec<String>,
     pub provider_id: Option<String>,
+    /// New after each reboot.
+    pub boot_id: String,
     pub taints: Vec<Taint>,
     pub cordoned: bool,
     pub capacity: Resources,
@@ -77,6 +79,7 @@ impl TryFrom<&core::Node> for Node {
             annotations: relevant_annotations(&node.metadata),
             finalizers: node.metadata.finalizers.clone().unwrap_or_default(),
             provider_id: non_empty(&spec.provider_id),
+            boot_id: status.node_info.as_ref().map(|info| info.boot_id.clone()).unwrap_or_default(),
             taints: Invalid::each("spec.taints", spec.taints.iter().flatten(), TryFrom::try_from)?,
             cordoned: spec.unschedulable == Some(true),
             capacity: Resources::from_api("status.capacity", status.capacity.as_ref())?,

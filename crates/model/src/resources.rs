@@ -104,7 +104,11 @@ impl Resources {
     }
 
     fn position(&self, name: &str) -> Option<usize> {
-        self.0.iter().position(|(own, _)| own == name)
+        // Most comparisons for equality end at the lengths, so a scan is faster on the usual handful.
+        if self.0.len() <= 8 {
+            return self.0.iter().position(|(own, _)| own == name);
+        }
+        self.0.binary_search_by(|(own, _)| own.as_str().cmp(name)).ok()
     }
 
     fn merge(&mut self, other: &Self, combine: impl Fn(i64, i64) -> i64) {

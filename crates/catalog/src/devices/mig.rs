@@ -134,6 +134,11 @@ impl Geometry {
         profiles.find(|(name, most)| *name == wanted || wanted.parse() == Ok(*most))
     }
 
+    /// The MIG manager's `all-balanced`: two of the smallest profile, one of two compute slices and one of three.
+    pub(super) fn balanced(&self) -> BTreeMap<String, u32> {
+        [(0, 2), (3, 1), (4, 1)].map(|(column, count)| (self.names[column].to_owned(), count)).into()
+    }
+
     /// Finds places on one GPU for so many partitions of each profile.
     pub(super) fn place(&'static self, counts: &BTreeMap<String, u32>) -> Result<Vec<Partition>, String> {
         let mut columns = Vec::new();

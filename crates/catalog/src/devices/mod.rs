@@ -2,7 +2,7 @@
 //!
 //! - [`nvidia`]: GPUs under the DRA driver, the device plugin and GPU Feature Discovery. `models` and `mig` hold its
 //!   tables, keyed by GPU model; counts come from EC2, so a new size of a known GPU needs no change here.
-//! - [`bottlerocket`]: how that image's built-in device plugin is set up.
+//! - [`bottlerocket`]: how that image's built-in device plugin is set up. [`plugin_config`]: the same for a DaemonSet.
 //! - `aws`: EFA and Neuron. `pcie`: which devices share a root.
 //!
 //! A value that is not confirmed for EC2 is predicted as unknown, never guessed.
@@ -13,6 +13,7 @@ mod mig;
 mod models;
 pub mod nvidia;
 mod pcie;
+pub mod plugin_config;
 
 use tenon_api::ec2nodeclass::EC2NodeClassSpec;
 use tenon_model::device::{Attribute, Device, GpuSetup, ResourceSliceTemplate};

@@ -49,6 +49,26 @@ pub fn uniform_partitioning(facts: &InstanceFacts, wanted: &str, mixed: bool) ->
     Partitioning::Static { profiles: [(profile.to_owned(), count)].into(), mixed }
 }
 
+/// The MIG manager's layout `all-balanced`.
+pub fn balanced_partitioning(facts: &InstanceFacts) -> Partitioning {
+    Partitioning::Static { profiles: geometry(facts).map(Geometry::balanced).unwrap_or_default(), mixed: true }
+}
+
+/// Whether the GPUs can be partitioned. A model that is newer than our table is taken to.
+pub fn has_mig(facts: &InstanceFacts) -> bool {
+    facts.nvidia_gpus().is_some_and(|gpus| Model::of(gpus).is_none_or(|model| !matches!(model.mig, Mig::Unable)))
+}
+
+/// Whether our table has the sizes and placements of the GPUs' partitions.
+pub fn has_known_partitions(facts: &InstanceFacts) -> bool {
+    geometry(facts).is_some()
+}
+
+/// How many partitions of a profile fit on one GPU.
+pub fn most_partitions(facts: &InstanceFacts, profile: &str) -> Option<u32> {
+    Some(geometry(facts)?.uniform(profile)?.1)
+}
+
 fn geometry(facts: &InstanceFacts) -> Option<&'static Geometry> {
     match Model::of(facts.nvidia_gpus()?)?.mig {
         Mig::Known(geometry) => Some(geometry),

@@ -89,8 +89,12 @@ impl UnknownValue {
         match self.attribute.kind {
             UnknownKind::Int => Value::Int(0),
             UnknownKind::Version => Value::Semver(Rc::new(semver::Version::new(0, 0, 0))),
-            UnknownKind::String | UnknownKind::UniqueAfter(_) => Value::text(""),
+            UnknownKind::String | UnknownKind::UniqueAfter(_) | UnknownKind::Unlisted => Value::text(""),
         }
+    }
+
+    pub(super) fn has_known_type(&self) -> bool {
+        self.attribute.kind != UnknownKind::Unlisted
     }
 
     pub(super) fn unique_prefix(&self) -> Option<&str> {
@@ -234,7 +238,7 @@ impl Value {
 }
 
 fn unknown_equals(unknown: &UnknownValue, left: &Value, right: &Value, meter: &mut Meter) -> Result<bool, Fault> {
-    if left.type_name() != right.type_name() && left.order(right).is_none() {
+    if unknown.has_known_type() && left.type_name() != right.type_name() && left.order(right).is_none() {
         return left.equals(right, meter);
     }
     if unknown.unique_prefix().is_some() { Ok(false) } else { Err(unknown.fault()) }

@@ -36,8 +36,8 @@ pub struct AnyClusterPolicy {
 #[derive(Clone, Debug, Default, PartialEq)]
 pub struct ClusterPolicy {
     pub name: String,
-    /// Each has the name, selector, tolerations and settings of the real one. Its namespace is empty unless the
-    /// operator has reported its own.
+    /// Each has the name, selector, tolerations and settings of the real one. It is in the operator's namespace,
+    /// or in the usual one until the operator has reported that.
     pub operands: Vec<DaemonSet>,
 }
 
@@ -77,7 +77,7 @@ fn operand(policy: &AnyClusterPolicy, section: &str, name: &str, image: &str, la
         stated => stated.clone(),
     };
     json!({
-        "metadata": {"name": name, "namespace": policy.status["namespace"].as_str().unwrap_or_default()},
+        "metadata": {"name": name, "namespace": policy.status["namespace"].as_str().unwrap_or("gpu-operator")},
         "spec": {"selector": {}, "template": {"spec": {
             "nodeSelector": {format!("nvidia.com/gpu.deploy.{label}"): "true"},
             "tolerations": tolerations,
@@ -86,7 +86,6 @@ fn operand(policy: &AnyClusterPolicy, section: &str, name: &str, image: &str, la
                 "image": format!("nvidia/{image}:{}", own["version"].as_str().unwrap_or_default()),
                 "args": own["args"],
                 "env": settings.into_iter().flatten().chain(stated).collect::<Vec<_>>(),
-                "resources": own["resources"],
             }],
             "volumes": config_map.map(|name| json!([{"name": "config", "configMap": {"name": name}}])),
         }}},

@@ -71,6 +71,8 @@ pub enum UnknownKind {
     /// Text that is new on every node after this prefix, as a UUID is. No launch can be made to meet a particular
     /// value, and, unlike with the other kinds, seeing one node says nothing of the next.
     UniqueAfter(String),
+    /// Our tables lack the attribute. The driver may publish it, as a value of any type, or not at all.
+    Unlisted,
 }
 
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]

@@ -256,8 +256,8 @@ impl ScopedTaint {
 fn resources(raw: &tenon_api::ResourceList) -> Result<Resources, Invalid> {
     let convert = |(name, amount): (&String, _)| {
         let field = format!("spec.resources[{name}]");
-        if !name.contains('/') {
-            return Err(Invalid::new(field, "is no extended resource, whose names have a domain"));
+        if !name.contains('/') && !name.starts_with("hugepages-") {
+            return Err(Invalid::new(field, "is no extended resource, whose names have a domain, and no huge page"));
         }
         match quantity(&field, amount)? {
             count if count.is_integer() && count.units() >= 0 => Ok((name.clone(), count.units())),

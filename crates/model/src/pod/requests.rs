@@ -83,11 +83,17 @@ pub(super) fn multiples(spec: &core::PodSpec) -> Vec<String> {
         .collect()
 }
 
-/// While a container is being resized, the larger of the old and the new amount counts.
+/// While a container is being resized, the larger of the old and the new amount counts. A resize that the kubelet has
+/// found infeasible will never happen, so then only the old one does.
 fn of_container(container: &core::Container, status: &core::PodStatus) -> Result<Amounts, Invalid> {
     let mut amounts = Amounts::read(container.resources.as_ref())?;
+    let is_infeasible = (status.conditions.iter().flatten())
+        .any(|condition| condition.type_ == "PodResizePending" && condition.reason.as_deref() == Some("Infeasible"));
     let mut statuses = status.container_statuses.iter().chain(&status.init_container_statuses).flatten();
     if let Some(status) = statuses.find(|status| status.name == container.name) {
+        if is_infeasible && status.resources.is_some() {
+            amounts.requests = Resources::default();
+        }
         let actual = status.resources.as_ref().and_then(|resources| resources.requests.as_ref());
         for held in [actual, status.allocated_resources.as_ref()] {
             amounts.requests.raise_to(&Resources::from_api("status", held)?);

@@ -77,6 +77,9 @@ impl Function {
             _ => None,
         });
         let Some(unknown) = unknown else { return self.dispatch(operands, context) };
+        if !unknown.has_known_type() {
+            return Err(unknown.fault());
+        }
         // Nobody can spell any part of a value that does not exist yet, beyond its fixed prefix.
         if let (Some(prefix), [_, Value::Text(part)]) = (unknown.unique_prefix(), operands) {
             match self.name {
