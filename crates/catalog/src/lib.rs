@@ -24,7 +24,7 @@ pub mod user_data;
 
 use std::{
     collections::{BTreeMap, BTreeSet},
-    sync::Arc,
+    sync::{Arc, LazyLock},
 };
 
 use tenon_model::Price;
@@ -100,7 +100,9 @@ impl Default for Overhead {
 impl Catalog {
     /// Every known type, in three zones of us-east-1, at list prices.
     pub fn builtin() -> Self {
-        Self::of(table::builtin_types(), table::builtin_prices())
+        static BUILTIN: LazyLock<Catalog> =
+            LazyLock::new(|| Catalog::of(table::builtin_types(), table::builtin_prices()));
+        BUILTIN.clone()
     }
 
     /// Like [`Self::builtin`], with other types and on-demand prices.

@@ -17,9 +17,9 @@ pub(crate) const POOL: &str = "karpenter.sh/nodepool";
 pub(crate) const REQUIRED: &str = "requiredDuringSchedulingIgnoredDuringExecution";
 
 /// In thousandths, whatever the resource.
-pub(crate) type Amounts = BTreeMap<String, i64>;
+pub type Amounts = BTreeMap<String, i64>;
 
-pub(crate) fn amounts(list: &Value) -> Amounts {
+pub fn amounts(list: &Value) -> Amounts {
     let amount = |value: &Value| {
         let spelled = value.as_str().map_or_else(|| value.to_string(), str::to_owned);
         spelled.parse::<Quantity>().expect("a quantity").millis()
@@ -189,7 +189,7 @@ fn of_template(owner: &Value, pod_name: &str) -> Value {
     json!({"apiVersion": "v1", "kind": "Pod", "metadata": metadata, "spec": template["spec"]})
 }
 
-fn requests_of(spec: &Value) -> Amounts {
+pub fn requests_of(spec: &Value) -> Amounts {
     let of = |container: &Value| {
         let mut requests = amounts(&container["resources"]["limits"]);
         requests.extend(amounts(&container["resources"]["requests"]));

@@ -21,11 +21,11 @@ mod cluster;
 mod filter;
 pub mod generate;
 mod search;
-mod select;
+pub mod select;
 mod shrink;
 
 pub use check::{Layout, Purchase};
-pub use cluster::Cluster;
+pub use cluster::{Amounts, Cluster, amounts, requests_of};
 pub use filter::{Fault, Rule};
 pub use search::Outcome;
 pub use shrink::{for_seeds, plan, seeds, to_yaml};

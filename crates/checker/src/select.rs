@@ -3,23 +3,23 @@
 use serde_json::Value;
 use tenon_model::Labels;
 
-pub(crate) fn text(value: &Value) -> &str {
+pub fn text(value: &Value) -> &str {
     value.as_str().unwrap_or_default()
 }
 
-pub(crate) fn list(value: &Value) -> &[Value] {
+pub fn list(value: &Value) -> &[Value] {
     value.as_array().map_or(&[], Vec::as_slice)
 }
 
-pub(crate) fn labels(value: &Value) -> Labels {
+pub fn labels(value: &Value) -> Labels {
     value.as_object().into_iter().flatten().map(|(key, value)| (key.clone(), text(value).to_owned())).collect()
 }
 
-pub(crate) fn has_all(wanted: &Value, labels: &Labels) -> bool {
+pub fn has_all(wanted: &Value, labels: &Labels) -> bool {
     wanted.as_object().into_iter().flatten().all(|(key, value)| labels.get(key).is_some_and(|found| value == found))
 }
 
-pub(crate) fn meets_all(expressions: &Value, labels: &Labels) -> bool {
+pub fn meets_all(expressions: &Value, labels: &Labels) -> bool {
     list(expressions).iter().all(|expression| meets(expression, labels.get(text(&expression["key"]))))
 }
 
@@ -42,12 +42,12 @@ fn meets(expression: &Value, found: Option<&String>) -> bool {
 }
 
 /// An absent label selector matches nothing, and an empty one everything.
-pub(crate) fn selects(selector: &Value, labels: &Labels) -> bool {
+pub fn selects(selector: &Value, labels: &Labels) -> bool {
     !selector.is_null() && has_all(&selector["matchLabels"], labels) && meets_all(&selector["matchExpressions"], labels)
 }
 
 /// An absent node selector matches every node.
-pub(crate) fn selects_node(selector: &Value, name: &str, labels: &Labels) -> bool {
+pub fn selects_node(selector: &Value, name: &str, labels: &Labels) -> bool {
     let fields = Labels::from([("metadata.name".to_owned(), name.to_owned())]);
     let term_matches = |term: &Value| {
         let (on_labels, on_fields) = (&term["matchExpressions"], &term["matchFields"]);
@@ -58,7 +58,7 @@ pub(crate) fn selects_node(selector: &Value, name: &str, labels: &Labels) -> boo
     selector.is_null() || list(&selector["nodeSelectorTerms"]).iter().any(term_matches)
 }
 
-pub(crate) fn tolerates_all(tolerations: &[Value], taints: &[Value]) -> bool {
+pub fn tolerates_all(tolerations: &[Value], taints: &[Value]) -> bool {
     let tolerates = |toleration: &Value, taint: &Value| {
         let agrees = |field| text(&toleration[field]).is_empty() || toleration[field] == taint[field];
         let value_agrees = toleration["operator"] == "Exists" || text(&toleration["value"]) == text(&taint["value"]);
