@@ -20,7 +20,7 @@ use crate::{
     order::{self, Lot},
     predict::profile_stamp,
     scene::{Offer, PodRef, Scene},
-    solve::{Bin, Solver, booking},
+    solve::{Bin, Solver, bought_for},
 };
 
 /// As many as one CreateFleet request is given.
@@ -80,7 +80,7 @@ impl<'s, 'a> Draft<'s, 'a> {
         let flag = |is_set: bool| is_set.then(|| "true".to_owned());
         let annotations = [
             (keys::DEVICE_PROFILES, profile_stamp(scene.snapshot)),
-            (keys::BOOKING, Some(booking(shapes))),
+            (keys::BOOKING, Some(bought_for(shapes))),
             (keys::REQUESTED_DRA_DRIVERS, (!drivers.is_empty()).then(|| drivers.iter().join(","))),
             (keys::MIN_VALUES_RELAXED, Some(relaxed.to_string())),
             (keys::PRICE_OVERLAY_APPLIED, flag(fallbacks.iter().chain([&chosen]).any(|offer| offer.price_overlaid))),

@@ -100,6 +100,10 @@ pub enum Blocker {
     Throttled(String),
     #[error("{0}")]
     Request(String),
+    #[error("FleetLimit {name}: {cause}")]
+    FleetLimit { name: String, cause: String },
+    #[error("{message}")]
+    Gang { reason: &'static str, message: String },
 }
 
 impl Blocker {
@@ -130,12 +134,14 @@ impl Blocker {
             Self::ReservationFull(_) => "ReservationFull",
             Self::Throttled(_) => "LaunchesHeld",
             Self::Request(_) => "AwaitingProvisioningRequest",
+            Self::FleetLimit { .. } => "FleetLimit",
+            Self::Gang { reason, .. } => reason,
         }
     }
 }
 
 /// Allocatable bytes are rarely round, so they are cut to whole mebibytes.
-fn roughly(resource: &str, amount: i64) -> String {
+pub(crate) fn roughly(resource: &str, amount: i64) -> String {
     const MIB: i64 = 1 << 20;
     let is_bytes = resource == Resources::MEMORY || resource == Resources::EPHEMERAL_STORAGE;
     Resources::spell(resource, if is_bytes && amount > MIB { amount / MIB * MIB } else { amount.max(0) })

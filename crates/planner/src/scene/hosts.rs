@@ -132,7 +132,7 @@ impl Host<'_> {
 /// A node's taints, brought in line with its cordon and readiness, which they follow with a lag.
 fn effective_taints(node: &Node) -> Vec<Taint> {
     let mut taints: Vec<_> = node.taints.iter().filter(|taint| **taint != Taint::cordon()).cloned().collect();
-    if node.cordoned && !node.annotations.contains_key(keys::HELD) {
+    if node.stays_cordoned() {
         taints.push(Taint::cordon());
     }
     if node.condition("Ready").is_some() {

@@ -1,7 +1,7 @@
 //! Placing pods on nodes that exist or are starting.
 //!
 //! A tight packing cannot be found again by first fit, and a pod that seemed not to fit would launch a second node. So
-//! a NodeClaim carries a *booking*: the shapes of the pods that it was bought for, with their counts.
+//! a NodeClaim records the shapes of the pods that it was bought for, with their counts.
 
 use std::{collections::BTreeMap, sync::Arc};
 
@@ -17,12 +17,12 @@ use crate::{
 };
 
 /// The value of the annotation [`keys::BOOKING`]: `digest:count`, joined by commas.
-pub(crate) fn booking(shapes: impl Iterator<Item = (ShapeDigest, usize)>) -> String {
+pub(crate) fn bought_for(shapes: impl Iterator<Item = (ShapeDigest, usize)>) -> String {
     let counts: BTreeMap<_, _> = shapes.into_grouping_map().sum().into_iter().collect();
     counts.iter().map(|(digest, count)| format!("{digest}:{count}")).join(",")
 }
 
-fn booked(host: &Host<'_>) -> impl Iterator<Item = (ShapeDigest, usize)> {
+fn shapes_bought_for(host: &Host<'_>) -> impl Iterator<Item = (ShapeDigest, usize)> {
     let text = host.machine.claim.and_then(|claim| claim.annotation(keys::BOOKING)).unwrap_or_default();
     text.split(',').filter_map(|entry| {
         let (digest, count) = entry.split_once(':')?;
@@ -53,18 +53,18 @@ impl Solver<'_, '_> {
             });
         }
 
-        let mut bookings = if self.effort.keeps_bookings { self.open_bookings(demand) } else { FxHashMap::default() };
-        if !bookings.is_empty() && !scene.topology.counters.is_empty() {
-            // As in the plan that made the bookings, so that booked pods do not close a domain to those that came first.
-            let booked = scene.sites.those(bookings.values().flat_map(|slots| slots.keys().copied()));
-            demand.iter_mut().filter(|pods| !pods.is_empty()).for_each(|pods| self.place_on_unbooked(pods, &booked));
+        let mut unclaimed = if self.effort.keeps_bookings { self.unclaimed_room(demand) } else { FxHashMap::default() };
+        if !unclaimed.is_empty() && !scene.topology.counters.is_empty() {
+            // As in the plan that bought the nodes, so that their pods do not close a domain to those that came first.
+            let bought = scene.sites.those(unclaimed.values().flat_map(|slots| slots.keys().copied()));
+            demand.iter_mut().filter(|pods| !pods.is_empty()).for_each(|pods| self.place_on_other_hosts(pods, &bought));
         }
         // A spread lets each zone fill only as fast as the others, so one pass may not do.
-        let mut progressed = !bookings.is_empty();
+        let mut progressed = !unclaimed.is_empty();
         while std::mem::take(&mut progressed) {
             for pods in demand.iter_mut().filter(|pods| !pods.is_empty()) {
-                if let Some(slots) = bookings.get_mut(&scene.groups[pods[0].group].digest()) {
-                    progressed |= self.place_booked(pods, slots) && !scene.topology.is_empty();
+                if let Some(slots) = unclaimed.get_mut(&scene.groups[pods[0].group].digest()) {
+                    progressed |= self.place_as_bought(pods, slots) && !scene.topology.is_empty();
                 }
             }
         }
@@ -83,7 +83,7 @@ impl Solver<'_, '_> {
     }
 
     /// By shape: the hosts that were bought for more of it than they have, and how many more.
-    fn open_bookings(&self, demand: &Demand) -> FxHashMap<ShapeDigest, BTreeMap<usize, usize>> {
+    fn unclaimed_room(&self, demand: &Demand) -> FxHashMap<ShapeDigest, BTreeMap<usize, usize>> {
         let scene = self.scene;
         let is_pending = |pod: &PodRef| scene.pod(*pod).node_name.is_none();
         // By shape: whether any such pod is pending, rather than about to be evicted.
@@ -94,7 +94,7 @@ impl Solver<'_, '_> {
         });
         let mut placed = self.on_hosts.iter().map(|&(site, pod)| (site, scene.pod(pod))).into_group_map();
         let mut digests = FxHashMap::default();
-        let mut bookings = FxHashMap::<_, BTreeMap<_, _>>::default();
+        let mut unclaimed = FxHashMap::<_, BTreeMap<_, _>>::default();
         for site in self.state.open.ones() {
             let host = scene.sites.host(site);
             let newcomers = placed.remove(&site).unwrap_or_default();
@@ -104,22 +104,22 @@ impl Solver<'_, '_> {
                 host.expected.is_some() || replaced.any(|name| scene.snapshot.node_claims.contains_key(name))
             });
             let applies = |digest: &ShapeDigest| wanted.get(digest).is_some_and(|&is_pending| is_pending || *is_fresh);
-            for (digest, count) in booked(host).filter(|(digest, _)| applies(digest)) {
+            for (digest, count) in shapes_bought_for(host).filter(|(digest, _)| applies(digest)) {
                 let pods = host.pods.iter().chain(&newcomers);
                 let have = pods.filter(|pod| {
                     *digests.entry(Arc::as_ptr(&pod.shape)).or_insert_with(|| pod.shape.digest()) == digest
                 });
                 if let missing @ 1.. = count.saturating_sub(have.count()) {
-                    bookings.entry(digest).or_default().insert(site, missing);
+                    unclaimed.entry(digest).or_default().insert(site, missing);
                 }
             }
         }
-        bookings
+        unclaimed
     }
 
-    fn place_on_unbooked(&mut self, pods: &mut Vec<PodRef>, booked: &SiteSet) {
+    fn place_on_other_hosts(&mut self, pods: &mut Vec<PodRef>, bought: &SiteSet) {
         let mut run = self.start_run(pods[0].group);
-        run.hosts.difference_with(booked);
+        run.hosts.difference_with(bought);
         let fits = |&&pod: &&PodRef| {
             let attempt = self.attempt(pod.group, self.scene.groups[pod.group].all_preferences());
             let region = self.regions(pod.group, &attempt).swap_remove(0);
@@ -129,7 +129,7 @@ impl Solver<'_, '_> {
         self.order.extend(pods.drain(..placed));
     }
 
-    fn place_booked(&mut self, pods: &mut Vec<PodRef>, slots: &mut BTreeMap<usize, usize>) -> bool {
+    fn place_as_bought(&mut self, pods: &mut Vec<PodRef>, slots: &mut BTreeMap<usize, usize>) -> bool {
         let mut run = self.start_run(pods[0].group);
         run.hosts.intersect_with(&self.scene.sites.those(slots.keys().copied()));
         let mut placed = 0;

@@ -6,7 +6,7 @@
 //!
 //! - `domains`: where affinities and spreads allow a pod.
 //! - `followers`: where to put a pod that others must follow.
-//! - `hosts`: placing on existing nodes, nominated and booked ones first.
+//! - `hosts`: placing on existing nodes, first on those that a pod is nominated to or that were bought for it.
 //! - `bins`: new nodes, and placing on them one pod at a time.
 //! - `batch`: the packer's input and output.
 
@@ -22,7 +22,7 @@ use tenon_api::keys;
 use tenon_model::Price;
 
 use self::{batch::Batch, domains::Attempt};
-pub(crate) use self::{bins::Bin, domains::Verdict, hosts::booking};
+pub(crate) use self::{bins::Bin, domains::Verdict, hosts::bought_for};
 use crate::scene::{NeedCounts, PodRef, RuleKind, Scene, SiteSet, State};
 
 /// The pods to place, one list for each group that has any, in the scene's order of groups.
@@ -95,14 +95,20 @@ struct Run {
     full_bins: FxHashSet<usize>,
 }
 
-pub(crate) fn solve<'s, 'a>(
+pub(crate) fn solve<'s, 'a>(scene: &'s Scene<'a>, state: State, demand: &Demand, effort: Effort<'s>) -> Solver<'s, 'a> {
+    solve_beside(scene, state, &[], demand, effort)
+}
+
+/// Like [`solve`], where the nodes of `bought` are launched anyway. They stay first in `Solver::bins`, in their order.
+pub(crate) fn solve_beside<'s, 'a>(
     scene: &'s Scene<'a>,
     mut state: State,
+    bought: &[Bin],
     demand: &Demand,
     effort: Effort<'s>,
 ) -> Solver<'s, 'a> {
     loop {
-        let mut solver = solve_once(scene, &state, demand, effort.clone());
+        let mut solver = solve_once(scene, &state, bought, demand, effort.clone());
         let opened = solver.domains_opened_unseen(demand);
         if opened.is_empty() {
             return solver;
@@ -112,8 +118,14 @@ pub(crate) fn solve<'s, 'a>(
     }
 }
 
-fn solve_once<'s, 'a>(scene: &'s Scene<'a>, state: &State, demand: &Demand, mut effort: Effort<'s>) -> Solver<'s, 'a> {
-    let mut solver = Solver::new(scene, state.clone(), demand, effort.clone(), false);
+fn solve_once<'s, 'a>(
+    scene: &'s Scene<'a>,
+    state: &State,
+    bought: &[Bin],
+    demand: &Demand,
+    mut effort: Effort<'s>,
+) -> Solver<'s, 'a> {
+    let mut solver = Solver::new(scene, state.clone(), bought, demand, effort.clone(), false);
     let unpacked = solver.place_all(demand.clone());
     // The batch left some pods out without regard to priority, and after others had counted on them being there.
     let priorities_differ = !demand.iter().map(|pods| scene.groups[pods[0].group].priority).all_equal();
@@ -126,7 +138,7 @@ fn solve_once<'s, 'a>(scene: &'s Scene<'a>, state: &State, demand: &Demand, mut 
     }
     let classes = demand.chunk_by(|a, b| scene.groups[a[0].group].priority == scene.groups[b[0].group].priority);
     effort.steps /= classes.clone().count() as u64;
-    let mut solver = Solver::new(scene, state.clone(), demand, effort, true);
+    let mut solver = Solver::new(scene, state.clone(), bought, demand, effort, true);
     for class in classes {
         let unpacked = solver.place_all(class.to_vec());
         solver.failed.extend(unpacked);
@@ -135,7 +147,14 @@ fn solve_once<'s, 'a>(scene: &'s Scene<'a>, state: &State, demand: &Demand, mut 
 }
 
 impl<'s, 'a> Solver<'s, 'a> {
-    fn new(scene: &'s Scene<'a>, state: State, demand: &Demand, effort: Effort<'s>, is_careful: bool) -> Self {
+    fn new(
+        scene: &'s Scene<'a>,
+        state: State,
+        bought: &[Bin],
+        demand: &Demand,
+        effort: Effort<'s>,
+        is_careful: bool,
+    ) -> Self {
         let mut followers = FxHashMap::<_, Vec<_>>::default();
         for pods in demand {
             for rule in scene.groups[pods[0].group].rules.iter().filter(|rule| rule.kind == RuleKind::Near) {
@@ -147,7 +166,7 @@ impl<'s, 'a> Solver<'s, 'a> {
             effort,
             is_careful,
             state,
-            bins: Vec::new(),
+            bins: bought.to_vec(),
             on_hosts: Vec::new(),
             order: Vec::new(),
             failed: Vec::new(),
