@@ -1,0 +1,84 @@
+//! The scheduling queue: pods by priority and then by arrival, each tried again when something that it waits on changes.
+
+use std::{cmp::Reverse, sync::Arc};
+
+use itertools::Itertools;
+use rand::seq::IndexedRandom;
+use serde_json::json;
+
+use super::{
+    filter::Filter,
+    index::{Node, Pod},
+    score,
+};
+use crate::{
+    Object,
+    api::PODS,
+    object::set_condition,
+    world::{Task, World},
+};
+
+impl World {
+    /// Has the scheduler look again, at `node` in particular.
+    pub(super) fn reconsider(&mut self, node: Option<&str>) {
+        if !self.index.pending.is_empty() {
+            self.index.changed_nodes.extend(node.map(str::to_owned));
+            self.soon(Task::Schedule);
+        }
+    }
+
+    pub(crate) fn schedule(&mut self) {
+        let changed = std::mem::take(&mut self.index.changed_nodes);
+        let queue = self.index.pending.iter().map(|(key, place)| (Arc::clone(&self.index.pods[key]), *place));
+        let queue: Vec<_> = queue.sorted_by_key(|(pod, place)| (Reverse(pod.priority()), *place)).collect();
+        let is_nominated = |pod: &&Arc<Pod>| pod.object["status"]["nominatedNodeName"].is_string();
+        let mut nominees: Vec<_> = queue.iter().map(|(pod, _)| pod).filter(is_nominated).cloned().collect();
+        for (pod, _) in queue {
+            // A pod that fitted nowhere can only fit where something has changed, unless it depends on more than one node.
+            let looks_everywhere = self.index.untried.contains(&pod.key) || Filter::looks_beyond_node(self, &pod);
+            if !looks_everywhere && changed.is_empty() {
+                continue;
+            }
+            let nodes = self.index.nodes.values().filter(|node| looks_everywhere || changed.contains(&node.name));
+            let best = self.best_nodes(&pod, nodes.collect(), &nominees);
+            match best.choose(&mut self.rng) {
+                Some(node) => {
+                    nominees.retain(|nominee| nominee.key != pod.key);
+                    self.bind(&pod, node);
+                }
+                None if pod.object.condition("PodScheduled")["reason"] == "Unschedulable" => {}
+                None => {
+                    let (now, message) = (self.now, "no node is available");
+                    let refusal = json!({"type": "PodScheduled", "status": "False", "reason": "Unschedulable", "message": message});
+                    self.edit(PODS, &pod.key, |pod| set_condition(pod, refusal, now));
+                }
+            }
+            self.index.untried.remove(&pod.key);
+        }
+    }
+
+    fn best_nodes(&self, pod: &Pod, nodes: Vec<&Node>, nominees: &[Arc<Pod>]) -> Vec<String> {
+        let filter = Filter::new(self, pod, nominees);
+        let feasible: Vec<_> = nodes.into_iter().filter(|node| filter.admits(node)).collect();
+        let nominated = feasible.iter().find(|node| pod.object["status"]["nominatedNodeName"] == *node.name);
+        let best = match nominated {
+            Some(node) => vec![*node],
+            None if feasible.len() < 2 => feasible,
+            None => score::best(self, pod, &feasible),
+        };
+        best.into_iter().map(|node| node.name.clone()).collect()
+    }
+
+    fn bind(&mut self, pod: &Pod, node: &str) {
+        let now = self.now;
+        self.allocate_claims(&pod.object, node);
+        if !pod.object.is_daemon() {
+            self.note(format_args!("pod {} is bound to {node}", pod.key));
+        }
+        self.edit(PODS, &pod.key, |pod| {
+            pod["spec"]["nodeName"] = node.into();
+            pod["status"].as_object_mut().and_then(|status| status.remove("nominatedNodeName"));
+            set_condition(pod, json!({"type": "PodScheduled", "status": "True"}), now);
+        });
+    }
+}

@@ -1,0 +1,1 @@
+//! Which nodes take new work, and what that does to the bill.

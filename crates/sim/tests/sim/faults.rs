@@ -1,0 +1,1 @@
+//! A failure on one object stops no work on the others.

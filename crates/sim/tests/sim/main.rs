@@ -1,0 +1,11 @@
+//! Scenarios: the real controller through hours and days, in the simulator. docs/testing.md describes it.
+
+#![allow(clippy::unwrap_used, clippy::expect_used, clippy::panic)]
+
+mod bill;
+mod cost;
+mod faults;
+mod gangs;
+mod model;
+mod removal;
+mod repair;

@@ -1,0 +1,1 @@
+//! When nodes go, and what that may do to their pods.
