@@ -14,6 +14,8 @@ use crate::{
 pub(crate) struct History {
     /// By UID.
     pub runs: BTreeMap<String, PodRun>,
+    /// A pod's UID, each time that one starts or ends.
+    pub turns: Vec<String>,
     pub removals: Vec<Removal>,
     pub events: Vec<Value>,
     /// The controller's last change to the cluster or to an instance. Events do not count.
@@ -69,6 +71,7 @@ impl World {
     /// Pods of DaemonSets, and pods that had ended or were ending anyway, are left out.
     pub(crate) fn record_removal(&mut self, pod: Arc<Value>, how: How) {
         let Some(node) = pod.node_name().map(str::to_owned) else { return };
+        self.audit_removal(&pod, &node, how);
         if !pod.is_daemon() && !pod.is_finished() && !pod.is_deleting() {
             self.note(format_args!("pod {} on {node}: {how:?}", pod.key()));
             self.history.removals.push(Removal { at: self.now, pod, node, how });

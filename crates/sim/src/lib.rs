@@ -9,12 +9,15 @@
 //! - `api` is the API server, `cluster` the scheduler, kubelets and built-in controllers, and `ec2` the cloud.
 //! - `link` carries the controller's calls to those, and is where a [`Fault`] strikes.
 //! - `history` is what happened to pods, and `log` tells the whole run in words.
+//! - `audit` checks each thing that the controller does, and the state that it leaves at rest.
+//! - [`seeds`] draws whole runs at random, and [`replay`] plays a trace of jobs for its bill.
 //!
 //! Nothing here uses `tenon-policy`, so a wrong rule there is not repeated here.
 
 #![allow(clippy::expect_used, clippy::panic, reason = "a scenario that cannot be played fails its test")]
 
 mod api;
+mod audit;
 mod cluster;
 mod ec2;
 mod fault;
@@ -23,6 +26,8 @@ mod link;
 mod log;
 pub mod manifests;
 mod object;
+pub mod replay;
+pub mod seeds;
 mod sim;
 mod world;
 

@@ -73,6 +73,7 @@ impl Link {
         }
         let before = (world.store.version, world.next_due());
         world.catch_up(self.shared.epoch.now());
+        world.controller_acts = true;
         let reply = match world.fault_for(call) {
             None => Some((Ok(act(world)), Duration::ZERO)),
             Some(Effect::Delay(delay)) => Some((Ok(act(world)), delay)),
@@ -87,6 +88,7 @@ impl Link {
             }
             Some(Effect::KillBefore) => None,
         };
+        world.controller_acts = false;
         world.life += u32::from(reply.is_none());
         if reply.is_none() || before != (world.store.version, world.next_due()) {
             self.shared.stirred.notify_one();

@@ -5,7 +5,7 @@ use std::{collections::BTreeSet, time::Duration};
 use jiff::Timestamp;
 use rand::{SeedableRng, rngs::StdRng};
 
-use crate::{api::Store, cluster::Index, ec2::Ec2, fault::Fault, history::History, log::Log};
+use crate::{api::Store, audit::Audit, cluster::Index, ec2::Ec2, fault::Fault, history::History, log::Log};
 
 /// How long a built-in controller takes to act on a change.
 const REACTION: Duration = Duration::from_millis(10);
@@ -55,9 +55,12 @@ pub(crate) struct World {
     pub ec2: Ec2,
     pub faults: Vec<Fault>,
     pub history: History,
+    pub audit: Audit,
     pub log: Log,
     /// Counts the controller's deaths. Calls from an earlier life never arrive.
     pub life: u32,
+    /// Whether the change that is being made is the controller's.
+    pub controller_acts: bool,
     agenda: BTreeSet<(Timestamp, Task)>,
 }
 
@@ -71,8 +74,10 @@ impl World {
             ec2,
             faults: Vec::new(),
             history: History::default(),
+            audit: Audit::default(),
             log,
             life: 0,
+            controller_acts: false,
             agenda: BTreeSet::new(),
         }
     }

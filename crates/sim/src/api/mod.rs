@@ -24,6 +24,7 @@ pub(crate) const CLAIMS: &str = "resourceclaims";
 pub(crate) const DAEMON_SETS: &str = "daemonsets";
 pub(crate) const NODES: &str = "nodes";
 pub(crate) const NODE_CLAIMS: &str = "nodeclaims";
+pub(crate) const POOLS: &str = "nodepools";
 pub(crate) const PODS: &str = "pods";
 pub(crate) const SLICES: &str = "resourceslices";
 

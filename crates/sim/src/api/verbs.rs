@@ -153,6 +153,7 @@ impl World {
     fn commit(&mut self, collection: &str, old: Option<&Arc<Value>>, object: Value, exists: bool) -> Arc<Value> {
         let object = self.store.commit(collection, object, exists, self.now);
         self.react(collection, old, exists.then_some(&object));
+        self.audit_change(collection, old.map(|old| &**old), &object, exists);
         object
     }
 }

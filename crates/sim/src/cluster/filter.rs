@@ -118,7 +118,7 @@ fn host_ports(pod: &Pod) -> impl Iterator<Item = (i64, &str)> {
 }
 
 /// By a pod spec's node selector and required node affinity.
-pub(super) fn selects(spec: &Value, node: &str, labels: &Labels) -> bool {
+pub(crate) fn selects(spec: &Value, node: &str, labels: &Labels) -> bool {
     select::has_all(&spec["nodeSelector"], labels)
         && select::selects_node(&spec["affinity"]["nodeAffinity"][REQUIRED], node, labels)
 }

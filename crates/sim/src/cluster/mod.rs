@@ -24,8 +24,8 @@ use std::sync::Arc;
 
 use serde_json::Value;
 
-pub(crate) use self::index::Index;
 pub use self::pods::{READY_SECONDS, RUN_SECONDS, STOP_SECONDS};
+pub(crate) use self::{budgets::portion, filter::selects, index::Index};
 use crate::{
     Object, PodRun,
     api::{BUDGETS, CLAIMS, DAEMON_SETS, NODES, PODS, SLICES, collection_for},
@@ -97,6 +97,7 @@ impl World {
         run.told_to_stop = run.told_to_stop.or(pod.is_deleting().then_some(now));
         run.ended = run.ended.or(ends.then_some(now));
         run.succeeded = pod["status"]["phase"] == "Succeeded";
+        self.history.turns.extend(ends.then(|| pod.uid().to_owned()));
         if ends && run.succeeded {
             *self.index.successes.entry(pod.owner().text("/uid").to_owned()).or_default() += 1;
         }

@@ -23,6 +23,7 @@ impl World {
         let (now, task) = (self.now, Task::Pod(key.to_owned()));
         let span = |annotation| pod.annotation(annotation).parse().ok().map(seconds);
         let run = self.history.runs.get_mut(pod.uid()).expect("every pod has a history");
+        self.history.turns.extend(run.started.is_none().then(|| pod.uid().to_owned()));
         let (started, told_to_stop) =
             (*run.started.get_or_insert(pod.time("/status/startTime").unwrap_or(now)), run.told_to_stop);
 

@@ -83,10 +83,6 @@ fn health(machine: &Machine) -> Health {
     }
 }
 
-fn subnet(zone: &str) -> String {
-    format!("subnet-{}", zone_id(zone))
-}
-
 #[async_trait]
 impl Instances for Link {
     fn report_to(&self, _: &Arc<Metrics>) {}
@@ -106,6 +102,7 @@ impl Instances for Link {
                 rank,
             });
         }
+        let subnets = spec.class.status.iter().flat_map(|status| &status.subnets);
         let request = LaunchRequest {
             token: token.to_owned(),
             count,
@@ -113,7 +110,7 @@ impl Instances for Link {
             tags: [(keys::NODE_POOL, &*spec.node_pool), (LAUNCH_TOKEN_TAG, token)]
                 .map(|(k, v)| (k.into(), v.into()))
                 .into(),
-            subnets: ZONES.map(|zone| (zone.to_owned(), subnet(zone))).into(),
+            subnets: subnets.map(|subnet| (subnet.zone.clone(), subnet.id.clone())).collect(),
             templates: templates.into_values().collect(),
             placement_group: spec.placement_group.clone(),
             context: spec.context.clone(),
@@ -171,6 +168,7 @@ impl Instances for Link {
         let reboot = |world: &mut World| {
             let node = world.find(id)?.node.clone();
             world.record_change(format!("reboot {id} of {node}"));
+            world.audit_reboot(&node);
             let (now, machine) = (world.now, world.ec2.machine(id));
             machine.reboots.push(now);
             machine.boots_at = now + machine.boot.join_after;
@@ -232,28 +230,40 @@ impl Offers for Link {
 #[async_trait]
 impl Classes for Link {
     async fn subnets(&self, _: &EC2NodeClass) -> CloudResult<Vec<FoundSubnet>> {
-        let found = |zone: &str| FoundSubnet {
-            subnet: Subnet { id: subnet(zone), zone: zone.to_owned(), zone_id: zone_id(zone) },
-            free_addresses: 60_000,
+        let found = |subnet| FoundSubnet { subnet, free_addresses: 60_000 };
+        let usual = |zone: &str| Subnet {
+            id: format!("subnet-{}", zone_id(zone)),
+            zone: zone.to_owned(),
+            zone_id: zone_id(zone),
         };
-        self.aws("subnets", "", |_| Ok(ZONES.map(found).into())).await
+        let list = |world: &mut World| {
+            world.ec2.selected.as_ref().map_or_else(|| ZONES.map(usual).into(), |it| it.subnets.clone())
+        };
+        self.aws("subnets", "", |world| Ok(list(world).into_iter().map(found).collect())).await
     }
 
     async fn security_groups(&self, _: &EC2NodeClass) -> CloudResult<Vec<SecurityGroup>> {
-        self.aws("security_groups", "", |_| Ok(vec![SecurityGroup { id: "sg-1".into(), name: "nodes".into() }])).await
+        let usual = || vec![SecurityGroup { id: "sg-1".into(), name: "nodes".into() }];
+        let list =
+            |world: &mut World| Ok(world.ec2.selected.as_ref().map_or_else(usual, |it| it.security_groups.clone()));
+        self.aws("security_groups", "", list).await
     }
 
     /// One image for each architecture, with every driver: the one that the class names, or else the latest.
     async fn images(&self, class: &EC2NodeClass, _: KubernetesVersion) -> CloudResult<Vec<Ami>> {
         let named = class.spec.ami_selector_terms.iter().find_map(|term| term.id.clone());
-        let image = |release: u32, arch: &str| {
-            let id = named.clone().unwrap_or_else(|| format!("ami-{arch}{release:012}"));
-            let requirements = json!([{"key": keys::ARCH, "operator": "In", "values": [arch]}]);
-            let name = format!("amazon-eks-node-al2023-{arch}-nvidia-1.34-v{release}");
-            from_value(json!({"id": id, "name": name, "requirements": requirements})).expect("an image")
+        let image = |release: u32, arch: &str| Ami {
+            id: named.clone().unwrap_or_else(|| format!("ami-{arch}{release:012}")),
+            name: format!("amazon-eks-node-al2023-{arch}-nvidia-1.34-v{release}"),
+            deprecated: false,
+            requirements: from_value(json!([{"key": keys::ARCH, "operator": "In", "values": [arch]}]))
+                .expect("a requirement"),
         };
-        self.aws("images", "", |world| Ok(["amd64", "arm64"].map(|arch| image(world.ec2.image_release, arch)).into()))
-            .await
+        let list = |world: &mut World| match &world.ec2.selected {
+            Some(selected) => Ok(selected.amis.clone()),
+            None => Ok(["amd64", "arm64"].map(|arch| image(world.ec2.image_release, arch)).into()),
+        };
+        self.aws("images", "", list).await
     }
 
     async fn reservations(&self, class: &EC2NodeClass) -> CloudResult<Vec<FoundReservation>> {
@@ -287,7 +297,11 @@ impl Classes for Link {
     }
 
     async fn ensure_instance_profile(&self, _: &EC2NodeClass, role: &str) -> CloudResult<String> {
-        self.aws("ensure_instance_profile", role, |_| Ok(format!("profile-{role}"))).await
+        let recorded = |world: &mut World| world.ec2.selected.as_ref()?.instance_profile.clone();
+        self.aws("ensure_instance_profile", role, |world| {
+            Ok(recorded(world).unwrap_or_else(|| format!("profile-{role}")))
+        })
+        .await
     }
 
     async fn sweep_instance_profiles(&self, _keep: &BTreeSet<String>) -> CloudResult<()> {

@@ -93,7 +93,8 @@ impl World {
             "launch {} for {node}: {instance_type} {market} in {zone}, pool {pool}",
             instance.id
         ));
-        self.add_machine(instance.clone(), node, pool, template);
+        self.add_machine(instance.clone(), node, pool.clone(), template);
+        self.audit_limits(&pool);
         instance
     }
 

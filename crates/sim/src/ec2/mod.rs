@@ -14,7 +14,7 @@ use std::{
 
 use jiff::Timestamp;
 use serde_json::{Value, json};
-use tenon_api::EC2NodeClass;
+use tenon_api::{EC2NodeClass, ec2nodeclass::EC2NodeClassStatus};
 use tenon_catalog::{Catalog, InstanceType, Overhead};
 use tenon_cloud::{Instance, LaunchOutcome, ScheduledEvent};
 use tenon_model::{CapacityType, Labels, Taint};
@@ -145,6 +145,8 @@ pub(crate) struct Ec2 {
     pub reservations: Vec<Reservation>,
     /// Counts the releases of the image that an alias selects.
     pub image_release: u32,
+    /// The subnets, security groups, images and instance profile of every class, in place of the usual ones.
+    pub selected: Option<EC2NodeClassStatus>,
     /// By instance id, which is also the order of launch.
     pub machines: BTreeMap<String, Machine>,
     /// The ids of the instances that have not ended.

@@ -3,6 +3,7 @@
 
 mod mishaps;
 mod objects;
+mod restore;
 
 use std::{cell::RefCell, sync::Arc, time::Duration};
 

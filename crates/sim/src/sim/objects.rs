@@ -7,7 +7,7 @@ use serde_json::{Value, json};
 
 use crate::{
     Machine, Object, PodRun, Removal, Sim,
-    api::{NODE_CLAIMS, NODES, PODS, Part, collection_for, collection_of, is_namespaced},
+    api::{NODE_CLAIMS, NODES, PODS, POOLS, Part, collection_for, collection_of, is_namespaced},
     documents,
     object::{key, set_condition},
     world::minutes,
@@ -160,10 +160,20 @@ impl Sim {
         self.world().history.runs.values().filter(|run| !run.is_daemon).cloned().collect()
     }
 
+    /// Each time so far that the controller has broken one of its rules.
+    pub fn violations(&self) -> Vec<String> {
+        self.world().audit.violations.clone()
+    }
+
+    /// What is wrong with the cluster as it stands, if it is at rest.
+    pub fn loose_ends(&self) -> Vec<String> {
+        self.world().loose_ends()
+    }
+
     /// The state of pools, NodeClaims, Nodes and pods, a line each.
     pub fn summary(&self) -> String {
         let (world, mut text) = (self.world(), String::new());
-        for collection in ["nodepools", "provisioningrequests", NODE_CLAIMS, NODES, PODS] {
+        for collection in [POOLS, "provisioningrequests", NODE_CLAIMS, NODES, PODS] {
             for object in world.store.all(collection).filter(|it| !it.is_daemon() && !it.is_finished()) {
                 let condition = |it: &Value| match it.text("/status") {
                     "True" => it.text("/type").to_owned(),

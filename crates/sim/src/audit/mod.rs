@@ -1,0 +1,235 @@
+//! The controller's rules, written a second time from the manual and checked against the world as it truly is.
+//!
+//! This file follows which nodes are leaving, and checks budgets, limits and the ownership of instances. `protection`
+//! judges each pod that is removed, and `rest` what is left once nothing moves.
+
+mod protection;
+mod rest;
+
+use std::{
+    collections::{BTreeMap, BTreeSet},
+    fmt,
+    sync::Arc,
+    time::Duration,
+};
+
+use jiff::Timestamp;
+use serde_json::Value;
+use tenon_api::keys;
+use tenon_checker::{amounts, select};
+use tenon_cloud::instance_id;
+
+use crate::{
+    Machine, Object,
+    api::{NODE_CLAIMS, NODES, POOLS},
+    cluster::portion,
+    world::{World, minutes},
+};
+
+/// The controller may act on a budget that has been out of date for this long, since watches lag.
+const STALENESS: Duration = minutes(2);
+const BUDGET_REASONS: [&str; 4] = ["Empty", "Underutilized", "Drifted", "Unhealthy"];
+
+#[derive(Default)]
+pub(crate) struct Audit {
+    pub violations: Vec<String>,
+    /// By instance id: the name of the NodeClaim that has it, or had it.
+    owners: BTreeMap<String, String>,
+    /// By instance id: since when its node has been closed in order to go, and whether that was the controller's choice.
+    leaving: BTreeMap<String, (Timestamp, bool)>,
+    /// The instances whose Node or NodeClaim somebody else has deleted.
+    deleted_by_others: BTreeSet<String>,
+    /// By pool: how many nodes its budgets have allowed to leave, each from a time on.
+    allowances: BTreeMap<String, Vec<(Timestamp, i64)>>,
+}
+
+impl World {
+    fn violation(&mut self, what: fmt::Arguments<'_>) {
+        self.note(format_args!("VIOLATION: {what}"));
+        self.audit.violations.push(what.to_string());
+    }
+
+    fn claim_of(&self, machine: &Machine) -> Option<Arc<Value>> {
+        self.store.get(NODE_CLAIMS, self.audit.owners.get(&machine.instance.id)?)
+    }
+
+    fn claims_in<'a>(&'a self, pool: &'a str) -> impl Iterator<Item = &'a Arc<Value>> {
+        self.store.all(NODE_CLAIMS).filter(move |claim| claim.label(keys::NODE_POOL) == pool)
+    }
+
+    pub(crate) fn audit_change(&mut self, collection: &str, old: Option<&Value>, object: &Value, exists: bool) {
+        let provider_id = match collection {
+            POOLS => return self.note_allowance(object.name()),
+            NODES => object.text("/spec/providerID"),
+            NODE_CLAIMS => object.text("/status/providerID"),
+            _ => return,
+        };
+        if collection == NODE_CLAIMS && (old.is_none() || !exists) {
+            self.note_allowance(object.label(keys::NODE_POOL));
+        }
+        let Some(id) = instance_id(provider_id).filter(|id| self.ec2.machines.contains_key(*id)) else { return };
+        if collection == NODE_CLAIMS {
+            let owner = self.audit.owners.entry(id.to_owned()).or_insert_with(|| object.name().to_owned()).clone();
+            if owner != object.name() {
+                self.violation(format_args!("instance {id} belongs to both {owner} and {}", object.name()));
+            }
+        }
+        let was_whole = old.is_some_and(|old| !old.is_deleting());
+        let machine = &self.ec2.machines[id];
+        let was_ordered = self.claim_of(machine).is_some_and(|claim| claim.is_deleting()) && collection == NODES;
+        if was_whole && (object.is_deleting() || !exists) && !self.controller_acts && !was_ordered {
+            self.audit.deleted_by_others.insert(id.to_owned());
+        }
+        if !self.is_leaving(machine) {
+            self.audit.leaving.remove(id);
+        } else if !self.audit.leaving.contains_key(id) {
+            let (is_chosen, pool) = (self.controller_acts && !self.must_go(machine), machine.pool.clone());
+            self.audit.leaving.insert(id.to_owned(), (self.now, is_chosen));
+            if is_chosen {
+                self.audit_budget(&pool);
+            }
+        }
+    }
+
+    fn is_leaving(&self, machine: &Machine) -> bool {
+        let is_closed = |node: Arc<Value>| {
+            node.is_deleting()
+                || node.has_taint(keys::DISRUPTED_TAINT)
+                || !node.annotation(keys::AWAITING_JOBS).is_empty()
+        };
+        self.store.get(NODES, &machine.node).is_some_and(is_closed)
+            || self.claim_of(machine).is_some_and(|it| it.is_deleting())
+    }
+
+    /// Whether the node goes for a cause that no budget holds back.
+    fn must_go(&self, machine: &Machine) -> bool {
+        let (Some(claim), Some(pool)) = (self.claim_of(machine), self.store.get(POOLS, &machine.pool)) else {
+            return true;
+        };
+        let is_unused = || self.index.pods_on(&machine.node).iter().all(|pod| pod.is_daemon());
+        let was_bought_in_vain = [keys::REPLACES, keys::SEATS].iter().any(|key| !claim.annotation(key).is_empty());
+        let size = self.claims_in(&machine.pool).count() as u64;
+        !claim.is("Initialized")
+            || machine.reclaimed_at.is_some()
+            || machine.instance.reservation.is_some()
+            || self.audit.deleted_by_others.contains(&machine.instance.id)
+            || protection::expiry(&claim).is_some_and(|expiry| expiry <= self.now)
+            || pool["spec"]["replicas"].as_u64().is_some_and(|replicas| size > replicas)
+            || (was_bought_in_vain && is_unused())
+    }
+
+    /// For the reason that the budgets are most generous to. Those with a schedule are not counted on.
+    fn allowance(&self, pool: &Value, reasons: &[&str]) -> i64 {
+        let size = self.claims_in(pool.name()).count() as i64;
+        let Some(budgets) = pool.at("/spec/disruption/budgets").as_array() else { return portion(&"10%".into(), size) };
+        let for_reason = |reason: &&str| {
+            let applies =
+                |budget: &&Value| budget["reasons"].as_array().is_none_or(|all| all.iter().any(|it| it == reason));
+            let always = budgets.iter().filter(applies).filter(|budget| budget["schedule"].is_null());
+            always.map(|budget| portion(&budget["nodes"], size)).min().unwrap_or(i64::MAX)
+        };
+        reasons.iter().map(for_reason).max().unwrap_or(0)
+    }
+
+    fn note_allowance(&mut self, pool: &str) {
+        if let Some(allowed) = self.store.get(POOLS, pool).map(|pool| self.allowance(&pool, &BUDGET_REASONS)) {
+            self.audit.allowances.entry(pool.to_owned()).or_default().push((self.now, allowed));
+        }
+    }
+
+    fn audit_budget(&mut self, pool: &str) {
+        let history = &self.audit.allowances[pool];
+        let oldest = history.iter().rposition(|(since, _)| *since + STALENESS <= self.now).unwrap_or(0);
+        let allowed = history[oldest..].iter().map(|(_, allowed)| *allowed).max().unwrap_or(0);
+        let is_chosen =
+            |it: &&Machine| self.audit.leaving.get(&it.instance.id).is_some_and(|(_, is_chosen)| *is_chosen);
+        let running = self.ec2.live().filter(|machine| machine.pool == pool && machine.ended_at.is_none());
+        let leaving: Vec<_> = running.filter(is_chosen).map(|machine| machine.node.clone()).collect();
+        if leaving.len() as i64 > allowed {
+            self.violation(format_args!(
+                "the budget of pool {pool} allows {allowed}, and {leaving:?} are being disrupted"
+            ));
+        }
+    }
+
+    /// The pool and each FleetLimit over it, with the pools that each covers.
+    fn limits_on(&self, pool: &str) -> Vec<(Arc<Value>, Vec<String>)> {
+        let covered = |limit: &Arc<Value>| {
+            let selector = &limit["spec"]["nodePoolSelector"];
+            let selects = |it: &&Arc<Value>| {
+                selector.is_null() || select::selects(selector, &select::labels(it.at("/metadata/labels")))
+            };
+            (
+                Arc::clone(limit),
+                self.store.all(POOLS).filter(selects).map(|it| it.name().to_owned()).collect::<Vec<_>>(),
+            )
+        };
+        let shared = self.store.all("fleetlimits").map(covered).filter(|(_, pools)| pools.iter().any(|it| it == pool));
+        shared.chain(self.store.get(POOLS, pool).map(|object| (object, vec![pool.to_owned()]))).collect()
+    }
+
+    /// The first limit that the pool's machines would pass, with `more` added. As in Karpenter, those that
+    /// are being replaced or deleted do not count.
+    fn passed_limit(&self, pool: &str, more: Option<Size>) -> Option<String> {
+        self.limits_on(pool).into_iter().find_map(|(object, pools)| {
+            let counts = |it: &&Machine| {
+                let is_going = self.claim_of(it).is_some_and(|claim| claim.is_deleting())
+                    || self
+                        .store
+                        .get(NODES, &it.node)
+                        .is_some_and(|node| node.is_deleting() || node.has_taint(keys::DISRUPTED_TAINT));
+                pools.contains(&it.pool) && it.ended_at.is_none() && !is_going
+            };
+            let sizes: Vec<_> = self
+                .ec2
+                .live()
+                .filter(counts)
+                .map(|it| Size::of(&it.kind.facts, it.price_per_hour))
+                .chain(more)
+                .collect();
+            let price = object
+                .text("/spec/pricePerHour")
+                .parse()
+                .ok()
+                .map(|dollars: f64| ("dollars an hour".to_owned(), dollars));
+            let limits =
+                amounts(&object["spec"]["limits"]).into_iter().map(|(name, millis)| (name, millis as f64 / 1000.0));
+            limits.chain(price).find_map(|(name, limit)| {
+                let used: f64 = sizes.iter().map(|size| size.amount(&name)).sum();
+                (used > limit + 1e-6).then(|| {
+                    format!("{} {} allows {limit} {name}, and has {used}", object.text("/kind"), object.name())
+                })
+            })
+        })
+    }
+
+    pub(crate) fn audit_limits(&mut self, pool: &str) {
+        if let Some(excess) = self.passed_limit(pool, None) {
+            self.violation(format_args!("{excess}"));
+        }
+    }
+}
+
+/// What one machine counts for against a limit.
+#[derive(Clone, Copy)]
+struct Size {
+    cpus: u32,
+    gpus: u32,
+    price: f64,
+}
+
+impl Size {
+    fn of(facts: &tenon_catalog::InstanceFacts, price: f64) -> Self {
+        Self { cpus: facts.vcpus, gpus: facts.nvidia_gpus().map_or(0, |gpus| gpus.count), price }
+    }
+
+    fn amount(self, resource: &str) -> f64 {
+        match resource {
+            "nodes" => 1.0,
+            "cpu" => self.cpus.into(),
+            "nvidia.com/gpu" => self.gpus.into(),
+            "dollars an hour" => self.price,
+            _ => 0.0,
+        }
+    }
+}
