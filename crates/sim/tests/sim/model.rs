@@ -11,8 +11,7 @@ fn a_job_gets_a_node_that_goes_after_it() {
     assert_eq!(node.label("node.kubernetes.io/instance-type"), "g4dn.xlarge");
     assert!((seconds(80)..seconds(90)).contains(&sim.runs()[0].wait().unwrap()));
 
-    sim.come_to_rest(hours(1));
-    sim.come_to_rest(hours(1));
+    sim.advance(hours(2));
     assert!(sim.get("Job", "train").is("Complete"));
     assert_eq!(
         (sim.launches().len(), sim.machines().len(), sim.list("Node").len(), sim.removals().len()),
