@@ -136,9 +136,9 @@ Resources:
               }
             },
             {
-              "Sid": "EndOwnInstances",
+              "Sid": "RebootAndEndOwnInstances",
               "Effect": "Allow",
-              "Action": "ec2:TerminateInstances",
+              "Action": ["ec2:RebootInstances", "ec2:TerminateInstances"],
               "Resource": "arn:${AWS::Partition}:ec2:${AWS::Region}:*:instance/*",
               "Condition": {
                 "StringEquals": {"aws:ResourceTag/kubernetes.io/cluster/${ClusterName}": "owned"},

@@ -3,6 +3,7 @@
 use anyhow::Context;
 use base64::{Engine, engine::general_purpose::STANDARD};
 use clap::{ArgAction, builder::NonEmptyStringValueParser};
+use kube::config::KubeConfigOptions;
 use tenon_aws::Aws;
 use tenon_catalog::Overhead;
 use tenon_controller::cluster;
@@ -69,8 +70,19 @@ impl AwsArgs {
 }
 
 pub(super) async fn kube_config() -> anyhow::Result<kube::Config> {
-    let mut config = kube::Config::infer().await.context("no cluster: set KUBECONFIG, or run in a pod")?;
+    let mut config = kube_config_of(None).await?;
     config.default_retry = false;
+    Ok(config)
+}
+
+/// By default, the pod's ServiceAccount or the kubeconfig's current context.
+pub(crate) async fn kube_config_of(context: Option<String>) -> anyhow::Result<kube::Config> {
+    let mut config = match context {
+        None => kube::Config::infer().await.context("no cluster: set KUBECONFIG, or run in a pod")?,
+        context => kube::Config::from_kubeconfig(&KubeConfigOptions { context, ..Default::default() }).await?,
+    };
+    // Audit logs and `managedFields` name a client by this.
+    config.headers.push(("user-agent".parse()?, concat!("tenon/", env!("CARGO_PKG_VERSION")).parse()?));
     Ok(config)
 }
 

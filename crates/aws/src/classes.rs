@@ -1,4 +1,4 @@
-//! The subnets, groups and reservations that a node class selects.
+//! The subnets, security groups and placement group that a node class selects.
 
 use std::{
     cmp::Reverse,
@@ -7,14 +7,10 @@ use std::{
 
 use async_trait::async_trait;
 use aws_sdk_ec2::types::{self as ec2, Filter};
-use k8s_openapi::apimachinery::pkg::apis::meta::v1::Time;
 use kube::ResourceExt;
 use tenon_api::{
     EC2NodeClass,
-    ec2nodeclass::{
-        Ami, CapacityReservation, CapacityReservationSelectorTerm, InstanceMatchCriteria, PlacementGroupSelector,
-        ReservationState, ReservationType, SecurityGroup, Subnet,
-    },
+    ec2nodeclass::{Ami, PlacementGroupSelector, SecurityGroup, Subnet},
     keys,
 };
 use tenon_catalog::{PlacementGroup, PlacementStrategy};
@@ -22,7 +18,7 @@ use tenon_cloud::{Classes, CloudResult, FoundReservation, FoundSubnet, Kubernete
 
 use crate::{
     Aws,
-    call::{Expected, count, timestamp},
+    call::{Expected, count},
     tags::{Tags, filter, selector_filters},
 };
 
@@ -30,14 +26,16 @@ use crate::{
 #[async_trait]
 impl Classes for Aws {
     async fn subnets(&self, class: &EC2NodeClass) -> CloudResult<Vec<FoundSubnet>> {
-        let mut by_id = BTreeMap::new();
+        let mut listed = Vec::new();
         for filters in class.spec.subnet_selector_terms.iter().filter_map(|t| by_first([("subnet-id", &t.id)], &t.tags))
         {
             let request = self.ec2.client.describe_subnets().set_filters(Some(filters)).max_results(500);
-            let subnets =
-                self.ec2.list("DescribeSubnets", request.into_paginator().send(), |page| page.subnets).await?;
-            by_id.extend(subnets.into_iter().filter_map(subnet).map(|found| (found.subnet.id.clone(), found)));
+            listed
+                .extend(self.ec2.list("DescribeSubnets", request.into_paginator().send(), |page| page.subnets).await?);
         }
+        self.keep_usable(class, &mut listed).await?;
+        let by_id: BTreeMap<_, _> =
+            listed.into_iter().filter_map(subnet).map(|it| (it.subnet.id.clone(), it)).collect();
         self.free_addresses.lock().extend(by_id.iter().map(|(id, found)| (id.clone(), found.free_addresses.into())));
         let mut subnets: Vec<_> = by_id.into_values().collect();
         subnets.sort_by_key(|found| Reverse(found.free_addresses));
@@ -64,25 +62,20 @@ impl Classes for Aws {
     }
 
     async fn reservations(&self, class: &EC2NodeClass) -> CloudResult<Vec<FoundReservation>> {
-        let mut by_id = BTreeMap::new();
-        for term in class.spec.capacity_reservation_selector_terms.iter().filter(|_| self.settings.reserved_capacity) {
-            let found = self.reservations_of(term).await?.into_iter().filter_map(reservation);
-            by_id.extend(found.map(|found| (found.reservation.id.clone(), found)));
-        }
-        Ok(by_id.into_values().collect())
+        self.selected_reservations(class).await
     }
 
     async fn placement_group(&self, selector: &PlacementGroupSelector) -> CloudResult<Option<PlacementGroup>> {
-        let request = (self.ec2.client.describe_placement_groups())
-            .set_group_ids(selector.id.clone().map(|id| vec![id]))
-            .set_filters(selector.name.as_ref().map(|name| vec![filter("group-name", [name])]));
-        let reply = self.ec2.call("DescribePlacementGroups", request.send()).await.found()?;
-        let groups = reply.iter().flat_map(|reply| reply.placement_groups());
-        Ok(groups.filter(|group| group.state() == Some(&ec2::PlacementGroupState::Available)).find_map(|group| {
-            let strategy = PlacementStrategy::parse(group.strategy()?.as_str())?;
-            let partitions = count(group.partition_count.filter(|_| strategy == PlacementStrategy::Partition));
-            Some(PlacementGroup { id: group.group_id.clone()?, strategy, partitions, zone: None })
-        }))
+        let Some(group) = self.describe_placement_group(selector).await? else { return Ok(None) };
+        let strategy = group.strategy().and_then(|strategy| PlacementStrategy::parse(strategy.as_str()));
+        let Some((id, strategy)) = group.group_id.zip(strategy) else { return Ok(None) };
+        let partitions = count(group.partition_count.filter(|_| strategy == PlacementStrategy::Partition));
+        let zone = match group.group_name.filter(|_| strategy == PlacementStrategy::Cluster) {
+            // If the zone cannot be read, a launch in the wrong one fails as a shortage, and the next is tried.
+            Some(name) => self.zone_of_group(&name).await.unwrap_or_default(),
+            None => None,
+        };
+        Ok(Some(PlacementGroup { id, strategy, partitions, zone }))
     }
 
     async fn ensure_instance_profile(&self, class: &EC2NodeClass, role: &str) -> CloudResult<String> {
@@ -108,33 +101,47 @@ impl Classes for Aws {
 }
 
 impl Aws {
-    async fn reservations_of(
+    pub(crate) async fn describe_placement_group(
         &self,
-        term: &CapacityReservationSelectorTerm,
-    ) -> CloudResult<Vec<ec2::CapacityReservation>> {
-        let request = self.ec2.client.describe_capacity_reservations();
-        let request = match &term.id {
-            // This call has no filter for ids.
-            Some(id) => request.capacity_reservation_ids(id),
-            None => {
-                let criteria = term.instance_match_criteria.map(|criteria| match criteria {
-                    InstanceMatchCriteria::Open => "open",
-                    InstanceMatchCriteria::Targeted => "targeted",
-                });
-                let mut filters = selector_filters(&term.tags);
-                filters.extend(criteria.map(|criteria| filter("instance-match-criteria", [criteria])));
-                if filters.is_empty() {
-                    return Ok(Vec::new());
-                }
-                filters.extend(term.owner_id.as_ref().map(|owner| filter("owner-id", [owner])));
-                request.set_filters(Some(filters)).filters(filter("state", ["active"])).max_results(1000)
+        selector: &PlacementGroupSelector,
+    ) -> CloudResult<Option<ec2::PlacementGroup>> {
+        let request = (self.ec2.client.describe_placement_groups())
+            .set_group_ids(selector.id.clone().map(|id| vec![id]))
+            .set_filters(selector.name.as_ref().map(|name| vec![filter("group-name", [name])]));
+        let reply = self.ec2.call("DescribePlacementGroups", request.send()).await.found()?;
+        let mut groups = reply.and_then(|reply| reply.placement_groups).into_iter().flatten();
+        Ok(groups.find(|group| group.state() == Some(&ec2::PlacementGroupState::Available)))
+    }
+
+    /// EC2 does not say which zone a cluster group is in, so this looks for one of its instances, anyone's.
+    async fn zone_of_group(&self, name: &str) -> CloudResult<Option<String>> {
+        let request = (self.ec2.client.describe_instances().max_results(50))
+            .filters(filter("placement-group-name", [name]))
+            .filters(filter("instance-state-name", ["pending", "running"]));
+        let mut pages = request.into_paginator().send();
+        while let Some(page) = self.ec2.call("DescribeInstances", pages.try_next()).await? {
+            let instances = page.reservations().iter().flat_map(|launch| launch.instances());
+            let mut placements = instances.filter_map(|instance| instance.placement());
+            if let Some(member) = placements.find(|placement| placement.group_name() == Some(name)) {
+                return Ok(member.availability_zone.clone());
             }
-        };
-        let pages = request.into_paginator().send();
-        match self.ec2.list("DescribeCapacityReservations", pages, |page| page.capacity_reservations).await {
-            Err(error) if error.code.starts_with("InvalidCapacityReservationId.") => Ok(Vec::new()),
-            listed => listed,
         }
+        Ok(None)
+    }
+
+    /// Leaves out the subnets that have no address of the kind that the cluster's nodes need.
+    async fn keep_usable(&self, class: &EC2NodeClass, subnets: &mut Vec<ec2::Subnet>) -> CloudResult<()> {
+        let is_ipv6_only = |subnet: &ec2::Subnet| subnet.ipv6_native == Some(true);
+        let has_ipv6 =
+            |subnet: &ec2::Subnet| is_ipv6_only(subnet) || !subnet.ipv6_cidr_block_association_set().is_empty();
+        if subnets.iter().any(has_ipv6) {
+            let is_ipv6 = match self.settings.cluster_dns {
+                Some(dns) => dns.is_ipv6(),
+                None => self.cluster(class.spec.family()).await?.is_ipv6(),
+            };
+            subnets.retain(|subnet| if is_ipv6 { has_ipv6(subnet) } else { !is_ipv6_only(subnet) });
+        }
+        Ok(())
     }
 }
 
@@ -153,26 +160,4 @@ fn subnet(subnet: ec2::Subnet) -> Option<FoundSubnet> {
         subnet: Subnet { id: subnet.subnet_id?, zone: subnet.availability_zone?, zone_id },
         free_addresses,
     })
-}
-
-fn reservation(found: ec2::CapacityReservation) -> Option<FoundReservation> {
-    let targeted = found.instance_match_criteria == Some(ec2::InstanceMatchCriteria::Targeted);
-    let is_block = found.reservation_type == Some(ec2::CapacityReservationType::CapacityBlock);
-    let reservation = CapacityReservation {
-        id: found.capacity_reservation_id?,
-        availability_zone: found.availability_zone?,
-        instance_type: found.instance_type?,
-        owner_id: found.owner_id.unwrap_or_default(),
-        instance_match_criteria: if targeted { InstanceMatchCriteria::Targeted } else { InstanceMatchCriteria::Open },
-        end_time: found.end_date.as_ref().and_then(timestamp).map(Time),
-        interruptible: found.interruptible.unwrap_or_default(),
-        reservation_type: if is_block { ReservationType::CapacityBlock } else { ReservationType::Default },
-        state: ReservationState::Active,
-    };
-    let active = found.state == Some(ec2::CapacityReservationState::Active);
-    // An instance must match its reservation's platform.
-    let for_windows = found.instance_platform.is_some_and(|platform| platform.as_str().starts_with("Windows"));
-    let dedicated = found.tenancy == Some(ec2::CapacityReservationTenancy::Dedicated);
-    let free = count(found.available_instance_count);
-    (active && !for_windows).then_some(FoundReservation { reservation, free, dedicated, mismatch: None })
 }

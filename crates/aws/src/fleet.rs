@@ -13,11 +13,9 @@ use tenon_cloud::{
     LaunchOutcome, LaunchRequest, LaunchSpec, Market, TemplateChoices,
 };
 
-use crate::{Aws, call::Expected, tags, user_data};
+use crate::{Aws, tags};
 
 const ACTION: &str = "CreateFleet";
-/// How EC2 says that a dry run would have succeeded.
-const DRY_RUN_PASSED: &str = "DryRunOperation";
 
 impl Aws {
     pub(crate) async fn prepare_fleet(&self, spec: &LaunchSpec, token: &str, count: u32) -> CloudResult<LaunchRequest> {
@@ -90,7 +88,7 @@ impl Aws {
     }
 
     /// Corrects what a failure has shown to be out of date.
-    fn note(&self, request: &LaunchRequest, error: &CloudError, zone: Option<&str>) {
+    pub(crate) fn note(&self, request: &LaunchRequest, error: &CloudError, zone: Option<&str>) {
         match (error.kind, zone.and_then(|zone| request.subnets.get(zone))) {
             (ErrorKind::NotFound, _) => {
                 self.templates.lock().retain(|name, _| request.template_names().all(|n| n != name))
@@ -100,49 +98,7 @@ impl Aws {
         }
     }
 
-    pub(crate) async fn dry_run(&self, spec: &LaunchSpec) -> CloudResult<()> {
-        tags::check(&spec.class.spec.tags)?;
-        let cluster = self.cluster(spec.class.spec.family()).await?;
-        spec.candidates.iter().try_for_each(|candidate| user_data::render(&cluster, spec, candidate).map(drop))?;
-        if let Some(name) = spec.class.spec.instance_profile.as_ref().filter(|_| !self.settings.isolated_vpc)
-            && let Ok(None) = self.profile(name).await
-        {
-            let message = format!("there is no instance profile named {name}");
-            return Err(CloudError::invalid("GetInstanceProfile", "InstanceProfileNotFound", message));
-        }
-        if self.settings.disable_dry_run {
-            return Ok(());
-        }
-        let refused =
-            |reason| move |e: CloudError| if e.reason == "Unauthorized" { CloudError { reason, ..e } } else { e };
-        let request =
-            self.prepare_fleet(spec, "dry-run", 1).await.map_err(refused("CreateLaunchTemplateAuthCheckFailed"))?;
-        let fleet = self.ec2.call(ACTION, self.fleet(&request).dry_run(true).send()).await.or_code(DRY_RUN_PASSED);
-        let checked = match fleet {
-            Ok(()) => self.dry_run_instance(&request).await.map_err(refused("RunInstancesAuthCheckFailed")),
-            Err(error) => Err(refused("CreateFleetAuthCheckFailed")(error)),
-        };
-        checked.inspect_err(|error| self.note(&request, error, None))
-    }
-
-    /// A fleet's dry run does not check what the fleet would go on to do, such as passing the role.
-    async fn dry_run_instance(&self, request: &LaunchRequest) -> CloudResult<()> {
-        let Some((template, choice, zone)) = pools(request).next() else { return Ok(()) };
-        let template =
-            ec2::LaunchTemplateSpecification::builder().launch_template_name(&template.name).version("$Latest");
-        let primary = ec2::InstanceNetworkInterfaceSpecification::builder().device_index(0);
-        let resources = [ResourceType::Instance, ResourceType::Volume, ResourceType::NetworkInterface];
-        let run = (self.ec2.client.run_instances().dry_run(true).min_count(1).max_count(1))
-            .launch_template(template.build())
-            .instance_type(choice.instance_type.as_str().into())
-            .network_interfaces(primary.set_subnet_id(request.subnets.get(zone).cloned()).build())
-            .set_tag_specifications(Some(
-                resources.map(|resource| tags::specification(resource, &request.tags)).into(),
-            ));
-        self.ec2.call("RunInstances", run.send()).await.or_code(DRY_RUN_PASSED)
-    }
-
-    fn fleet(&self, request: &LaunchRequest) -> CreateFleetFluentBuilder {
+    pub(crate) fn fleet(&self, request: &LaunchRequest) -> CreateFleetFluentBuilder {
         let resources = [ResourceType::Instance, ResourceType::Volume, ResourceType::Fleet];
         let fleet = (self.ec2.client.create_fleet().r#type(ec2::FleetType::Instant))
             .set_launch_template_configs(Some(request.templates.iter().map(|t| template_config(request, t)).collect()))
@@ -194,19 +150,13 @@ fn template_config(request: &LaunchRequest, template: &TemplateChoices) -> ec2::
 
 type Pool<'a> = (&'a TemplateChoices, &'a Choice, &'a String);
 
-/// Every type and zone that a request names.
-fn pools(request: &LaunchRequest) -> impl Iterator<Item = Pool<'_>> {
-    let choices = request.templates.iter().flat_map(|template| template.choices.iter().map(move |c| (template, c)));
-    choices.flat_map(|(template, choice)| choice.zones.iter().map(move |zone| (template, choice, zone)))
-}
-
 /// The pools that an entry of a reply can be about. EC2 echoes the override, though not always all of it.
 fn pools_meant<'a>(
     request: &'a LaunchRequest,
     echo: Option<&'a ec2::LaunchTemplateAndOverridesResponse>,
 ) -> impl Iterator<Item = Pool<'a>> {
     let echo = echo.and_then(|echo| echo.overrides());
-    pools(request).filter(move |(_, choice, zone)| {
+    request.offerings().filter(move |(_, choice, zone)| {
         echo.is_none_or(|echo| {
             echo.instance_type().is_none_or(|kind| kind.as_str() == choice.instance_type)
                 && echo.subnet_id.as_ref().is_none_or(|subnet| request.subnets.get(*zone) == Some(subnet))
@@ -238,7 +188,7 @@ fn outcome(request: &LaunchRequest, reply: &CreateFleetOutput, now: Timestamp) -
         let is_its_type =
             |(_, choice, _): &Pool| group.instance_type().is_none_or(|t| t.as_str() == choice.instance_type);
         let mut meant = pools_meant(request, group.launch_template_and_overrides()).filter(is_its_type);
-        let Some((template, choice, zone)) = meant.next().or_else(|| pools(request).find(is_its_type)) else {
+        let Some((template, choice, zone)) = meant.next().or_else(|| request.offerings().find(is_its_type)) else {
             continue;
         };
         outcome.instances.extend(group.instance_ids().iter().map(|id| Instance {

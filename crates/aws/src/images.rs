@@ -1,11 +1,15 @@
 //! The images that a node class selects, and the instance types that each is for.
 
-use std::{cmp::Reverse, collections::BTreeMap};
+use std::{
+    cmp::Reverse,
+    collections::{BTreeMap, BTreeSet},
+};
 
 use aws_sdk_ec2::types::{ArchitectureValues, Filter};
 use jiff::Timestamp;
 use k8s_openapi::api::core::v1::NodeSelectorRequirement;
 use tenon_api::{
+    EC2NodeClass,
     ec2nodeclass::{Alias, Ami, AmiFamily, AmiSelectorTerm},
     keys,
 };
@@ -17,6 +21,9 @@ use crate::{
     call::{Expected, call},
     tags::{filter, selector_filters},
 };
+
+/// EC2's name for the platform of an image that needs no licence.
+pub(crate) const LINUX: &str = "Linux/UNIX";
 
 /// The hardware that an image has drivers for.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -34,6 +41,7 @@ struct Image {
     name: String,
     id: String,
     arch: Arch,
+    platform: Option<String>,
 }
 
 impl Aws {
@@ -73,6 +81,14 @@ impl Aws {
         Ok(best_by_architecture(&images))
     }
 
+    /// The platforms that the images in a class's status are billed as.
+    pub(crate) async fn platforms(&self, class: &EC2NodeClass) -> CloudResult<BTreeSet<String>> {
+        let own = class.status.iter().flat_map(|status| &status.amis).filter(|_| class.spec.alias().is_none());
+        let images = self.images_by_id(own.map(|image| image.id.clone()).collect()).await?;
+        let platforms: BTreeSet<_> = images.into_iter().filter_map(|image| image.platform).collect();
+        Ok(if platforms.is_empty() { [LINUX.to_owned()].into() } else { platforms })
+    }
+
     async fn parameter(&self, name: &str) -> CloudResult<Option<String>> {
         self.ssm_buckets.wait("GetParameter", 1).await;
         let reply = call("GetParameter", self.ssm.get_parameter().name(name).send()).await.found()?;
@@ -99,7 +115,7 @@ impl Aws {
             let current =
                 image.deprecation_time.and_then(|time| time.parse::<Timestamp>().ok()).is_none_or(|at| at > now);
             let (created, name) = (image.creation_date.unwrap_or_default(), image.name.unwrap_or_default());
-            Some(Image { current, created, name, id: image.image_id?, arch })
+            Some(Image { current, created, name, id: image.image_id?, arch, platform: image.platform_details })
         };
         Ok(images.into_iter().filter_map(convert).collect())
     }
@@ -153,7 +169,8 @@ fn requirements(variant: Variant) -> Vec<NodeSelectorRequirement> {
     let absent = |key| requirement(key, "DoesNotExist", None);
     match variant {
         Variant::Standard => vec![absent(labels::GPU_COUNT), absent(labels::ACCELERATOR_COUNT)],
-        Variant::Nvidia => vec![requirement(labels::GPU_COUNT, "Exists", None)],
+        // EC2 lists some Neuron chips as GPUs too.
+        Variant::Nvidia => vec![requirement(labels::GPU_COUNT, "Exists", None), absent(labels::ACCELERATOR_COUNT)],
         Variant::Neuron => vec![requirement(labels::ACCELERATOR_COUNT, "Exists", None)],
     }
 }
@@ -190,7 +207,7 @@ mod tests {
     use super::*;
 
     fn image(id: &str, name: &str, created: &str, current: bool) -> Image {
-        Image { current, created: created.into(), name: name.into(), id: id.into(), arch: Arch::Amd64 }
+        Image { current, created: created.into(), name: name.into(), id: id.into(), arch: Arch::Amd64, platform: None }
     }
 
     fn booted_by(instance_type: &str, images: &[Image]) -> Option<String> {

@@ -3,12 +3,12 @@
 //! | Module | Job |
 //! |---|---|
 //! | `offers`, `facts`, `shifts` | Instance types, zones and prices |
-//! | `classes`, `images`, `profiles` | What a node class selects, and its instance profile |
-//! | `user_data`, `template`, `fleet` | A launch, from the inside out |
+//! | `classes`, `images`, `reservations`, `profiles` | What a node class selects, and its instance profile |
+//! | `user_data`, `interfaces`, `template`, `fleet`, `validation` | A launch, from the inside out, and its dry run |
 //! | `instances`, `interruptions` | Instances once they run |
 //! | `call`, `batch`, `tags`, `metrics` | Rate limits, errors, merged calls, ownership, counting |
 //!
-//! Every call stays within Karpenter's standard IAM policy, so that its role can be reused as it is.
+//! Every call but RebootInstances stays within Karpenter's standard IAM policy, so that its role can be reused as it is.
 
 mod batch;
 mod call;
@@ -18,14 +18,17 @@ mod facts;
 mod fleet;
 mod images;
 mod instances;
+mod interfaces;
 mod interruptions;
 mod metrics;
 mod offers;
 mod profiles;
+mod reservations;
 mod shifts;
 mod tags;
 mod template;
 mod user_data;
+mod validation;
 
 use std::{collections::HashMap, net::IpAddr, sync::Arc, time::Duration};
 

@@ -6,8 +6,8 @@ use aws_sdk_ec2::types::{self as ec2, RequestLaunchTemplateData, ResourceType};
 use base64::prelude::*;
 use jiff::Timestamp;
 use serde::Serialize;
-use tenon_api::ec2nodeclass::{BlockDeviceMapping, EC2NodeClassSpec, HttpTokens, InterfaceType, Toggle};
-use tenon_catalog::{Network, capacity};
+use tenon_api::ec2nodeclass::{BlockDeviceMapping, EC2NodeClassSpec, HttpTokens, Toggle};
+use tenon_catalog::capacity;
 use tenon_cloud::{Candidate, CloudResult, LaunchSpec, Market, digest};
 use tenon_model::Quantity;
 use tokio::time::Instant;
@@ -16,6 +16,7 @@ use crate::{
     Aws,
     call::{Expected, timestamp},
     cluster::Cluster,
+    interfaces::{self, Interface, Kind},
     tags::{self, Tags},
     user_data,
 };
@@ -44,15 +45,6 @@ pub(crate) struct Template<'a> {
     isolated_region: bool,
 }
 
-#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize)]
-struct Interface {
-    card: i32,
-    device: i32,
-    kind: &'static str,
-}
-
-const PRIMARY: Interface = Interface { card: 0, device: 0, kind: "interface" };
-
 pub(crate) struct ListedTemplate {
     pub(crate) name: String,
     pub(crate) tags: Tags,
@@ -76,7 +68,7 @@ impl Aws {
             user_data: user_data::render(cluster, spec, candidate)?,
             profile: status.and_then(|status| status.instance_profile.as_deref()),
             groups: status.iter().flat_map(|status| &status.security_groups).map(|group| group.id.clone()).collect(),
-            interfaces: interfaces(&spec.class.spec, spec.efa, &candidate.facts.network),
+            interfaces: interfaces::of(&spec.class.spec, spec.efa, &candidate.facts.network),
             market: &spec.market,
             dedicated: spec.dedicated,
             enclaves: spec.enclaves,
@@ -143,7 +135,7 @@ impl Template<'_> {
     }
 
     pub(crate) fn has_efa(&self) -> bool {
-        self.interfaces.iter().any(|interface| interface.kind != PRIMARY.kind)
+        self.interfaces.iter().any(|interface| interface.kind != Kind::Plain)
     }
 
     fn data(&self) -> RequestLaunchTemplateData {
@@ -170,15 +162,16 @@ impl Template<'_> {
     }
 
     fn interface(&self, interface: Interface) -> ec2::LaunchTemplateInstanceNetworkInterfaceSpecificationRequest {
+        let (card, kind) = interface.card_and_type(&self.interfaces);
         let built = ec2::LaunchTemplateInstanceNetworkInterfaceSpecificationRequest::builder()
-            .network_card_index(interface.card)
+            .set_network_card_index(card)
             .device_index(interface.device)
-            .interface_type(interface.kind)
+            .set_interface_type(kind)
             .set_groups(Some(self.groups.clone()));
-        if interface.kind == "efa-only" {
+        if interface.kind == Kind::EfaOnly {
             return built.build();
         }
-        let is_primary = (interface.card, interface.device) == (0, 0);
+        let is_primary = interface.is_primary();
         let prefixes = self.class.ip_prefix_count.filter(|count| *count > 0);
         let tracking = self.class.connection_tracking.map(|timeouts| {
             ec2::ConnectionTrackingSpecificationRequest::builder()
@@ -259,22 +252,6 @@ impl Template<'_> {
     }
 }
 
-fn interfaces(class: &EC2NodeClassSpec, efa: bool, network: &Network) -> Vec<Interface> {
-    if !class.network_interfaces.is_empty() {
-        let listed = class.network_interfaces.iter().map(|listed| {
-            let kind = if listed.interface_type == InterfaceType::EfaOnly { "efa-only" } else { PRIMARY.kind };
-            Interface { card: listed.network_card_index, device: listed.device_index, kind }
-        });
-        return listed.collect();
-    }
-    let cards = (narrow(network.first_efa_card.into())..).take(if efa { network.efas as usize } else { 0 });
-    let mut interfaces: Vec<_> = cards.map(|card| Interface { card, device: card.min(1), kind: "efa" }).collect();
-    if interfaces.first().is_none_or(|first| first.card != 0) {
-        interfaces.insert(0, PRIMARY);
-    }
-    interfaces
-}
-
 fn volume(mapping: &BlockDeviceMapping) -> ec2::LaunchTemplateBlockDeviceMappingRequest {
     let ebs = mapping.ebs.as_ref().map(|ebs| {
         let bytes = ebs.volume_size.as_ref().and_then(|size| size.parse::<Quantity>().ok()).map(Quantity::units);
@@ -306,30 +283,4 @@ fn word(toggle: Toggle) -> &'static str {
 /// A figure out of range stays out of EC2's range, for EC2 to refuse by name.
 fn narrow(figure: i64) -> i32 {
     i32::try_from(figure).unwrap_or(i32::MAX)
-}
-
-#[cfg(test)]
-mod tests {
-    use tenon_catalog::Catalog;
-
-    use super::*;
-
-    fn attached(instance_type: &str, efa: bool) -> Vec<(i32, i32, &'static str)> {
-        let catalog = Catalog::builtin();
-        let all = interfaces(&EC2NodeClassSpec::default(), efa, &catalog.facts(instance_type).unwrap().network);
-        all.into_iter().map(|interface| (interface.card, interface.device, interface.kind)).collect()
-    }
-
-    #[test]
-    fn efas_go_one_to_a_card_and_only_when_asked_for() {
-        assert_eq!(attached("p4d.24xlarge", true), [(0, 0, "efa"), (1, 1, "efa"), (2, 1, "efa"), (3, 1, "efa")]);
-        assert_eq!(attached("p4d.24xlarge", false), [(0, 0, "interface")]);
-        assert_eq!(attached("m5.large", true), [(0, 0, "interface")]);
-    }
-
-    #[test]
-    fn a_first_card_that_takes_no_efa_gets_a_plain_interface() {
-        let all = attached("p6-b300.48xlarge", true);
-        assert_eq!((all.len(), all[0], all[16]), (17, (0, 0, "interface"), (16, 1, "efa")));
-    }
 }

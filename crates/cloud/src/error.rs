@@ -75,6 +75,8 @@ fn classify(code: &str, message: &str) -> (ErrorKind, &'static str) {
         | "Unsupported"
         | "SpotMaxPriceTooLow"
         | "ReservationCapacityExceeded"
+        // A cluster placement group has instances in another zone.
+        | "InvalidPlacementGroup.InUse"
         | "InvalidCapacityReservationId.NotFound" => (Capacity, "InsufficientCapacity"),
         // EC2 lists some offerings that it does not sell, as in Local Zones.
         "InvalidFleetConfiguration" if about("not supported in your requested availability zone") => {
@@ -146,6 +148,7 @@ mod tests {
     fn errors_are_classed_by_what_to_do_next() {
         for (code, message, shortage, is_final, reason) in [
             ("InsufficientInstanceCapacity", "", true, true, "InsufficientCapacity"),
+            ("InvalidPlacementGroup.InUse", "", true, true, "InsufficientCapacity"),
             ("VcpuLimitExceeded", "", true, true, "VCPULimitExceeded"),
             ("AuthFailure.ServiceLinkedRoleCreationNotPermitted", "", true, true, "SpotSLRCreationFailed"),
             ("AuthFailure", "Not authorized for images: [ami-1]", false, true, "AMIAuthorizationFailure"),

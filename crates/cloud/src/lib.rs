@@ -10,6 +10,7 @@ mod instance;
 mod interruption;
 mod request;
 mod spec;
+mod validation;
 
 use std::{
     collections::{BTreeMap, BTreeSet},
@@ -27,7 +28,7 @@ use tenon_catalog::{InstanceFacts, PlacementGroup, ZonalPrices};
 use tenon_metrics::Metrics;
 use tenon_model::Price;
 
-pub use self::{batches::*, discovery::*, error::*, instance::*, interruption::*, request::*, spec::*};
+pub use self::{batches::*, discovery::*, error::*, instance::*, interruption::*, request::*, spec::*, validation::*};
 
 pub type CloudResult<T> = Result<T, CloudError>;
 

@@ -28,6 +28,12 @@ pub struct LaunchRequest {
 }
 
 impl LaunchRequest {
+    /// Every type and zone that it names, with the template that they boot from.
+    pub fn offerings(&self) -> impl Iterator<Item = (&TemplateChoices, &Choice, &String)> {
+        let choices = self.templates.iter().flat_map(|template| template.choices.iter().map(move |it| (template, it)));
+        choices.flat_map(|(template, choice)| choice.zones.iter().map(move |zone| (template, choice, zone)))
+    }
+
     /// The launch templates that must exist for it to be sent again.
     pub fn template_names(&self) -> impl Iterator<Item = &str> {
         self.templates.iter().map(|template| template.name.as_str())

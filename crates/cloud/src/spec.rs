@@ -8,7 +8,8 @@ use tenon_catalog::{
     labels,
 };
 use tenon_model::{
-    CapacityType, Effect, Labelled, Labels, NodeClaim, Over, Requirement, Requirements, Resources, Taint, Test,
+    CapacityType, Effect, Labelled, Labels, NodeClaim, NodePool, Over, Requirement, Requirements, Resources, Taint,
+    Test,
 };
 
 use super::Market;
@@ -72,14 +73,15 @@ fn describe(shortages: &BTreeSet<Shortage>) -> String {
     }
 }
 
-type Offer<'a> = (&'a InstanceType, &'a Offering);
+pub(crate) type Offer<'a> = (&'a InstanceType, &'a Offering);
 
 impl LaunchSpec {
     /// Chooses among `types`, which are those of `class`: reserved capacity if there is any, else spot, else on-demand.
     pub fn new(claim: &NodeClaim, class: &Arc<EC2NodeClass>, types: &ClassTypes<'_>) -> Result<Self, NothingToLaunch> {
         let needs = Needs::of(claim);
         let types = types.meeting(&needs.requirements);
-        let (available, blocked): (Vec<_>, Vec<_>) = needs.offers(&types).partition(|(_, offering)| offering.available);
+        let (available, blocked): (Vec<_>, Vec<_>) =
+            needs.offers(types.iter().map(Rc::as_ref)).partition(|(_, offering)| offering.available);
         let offers = best_offers(available);
         let Some(&(first_type, first)) = offers.first() else {
             let shortages: BTreeSet<_> = blocked.iter().filter_map(|(_, o)| o.shortage.as_deref().cloned()).collect();
@@ -99,7 +101,7 @@ impl LaunchSpec {
         let mut labels = claim.labels().clone();
         labels.extend(first.reservation.iter().flat_map(|reservation| reservation.labels()));
         labels.insert(keys::CAPACITY_TYPE.to_owned(), first.capacity_type.to_string());
-        let dedicated = !needs.admits(labels::TENANCY, "default") && needs.admits(labels::TENANCY, "dedicated");
+        let dedicated = needs.dedicated();
         labels.extend(dedicated.then(|| (labels::TENANCY.to_owned(), "dedicated".to_owned())));
         Ok(Self {
             class: Arc::clone(class),
@@ -143,20 +145,34 @@ impl LaunchSpec {
     }
 }
 
-/// What a NodeClaim asks of its machine.
-struct Needs {
+/// What a NodeClaim or a pool asks of a machine.
+#[derive(Default)]
+pub(crate) struct Needs {
     requirements: Requirements,
     requests: Resources,
 }
 
 impl Needs {
     fn of(claim: &NodeClaim) -> Self {
-        let mut requirements = Requirements::from_labels(claim.labels());
-        requirements.0.extend(claim.requirements.iter().cloned());
+        Self::new(claim.labels(), &claim.requirements, claim.requests.clone())
+    }
+
+    pub(crate) fn of_pool(pool: &NodePool) -> Self {
+        Self::new(&pool.labels, &pool.requirements, Resources::default())
+    }
+
+    fn new(labels: &Labels, stated: &Requirements, requests: Resources) -> Self {
+        let mut requirements = Requirements::from_labels(labels);
+        requirements.0.extend(stated.iter().cloned());
         for required in &mut requirements.0 {
             required.key = tenon_model::canonical_key(&required.key).to_owned();
         }
-        Self { requirements, requests: claim.requests.clone() }
+        Self { requirements, requests }
+    }
+
+    /// Only where shared hardware is ruled out.
+    pub(crate) fn dedicated(&self) -> bool {
+        !self.admits(labels::TENANCY, "default") && self.admits(labels::TENANCY, "dedicated")
     }
 
     fn on<'a>(&'a self, key: &'a str) -> impl Iterator<Item = &'a Requirement> {
@@ -182,13 +198,16 @@ impl Needs {
         }
     }
 
-    fn offers<'a>(&'a self, types: &'a [Rc<InstanceType>]) -> impl Iterator<Item = Offer<'a>> {
-        let types = types.iter().map(Rc::as_ref).filter(|kind| self.fits(kind));
+    pub(crate) fn offers<'a>(
+        &'a self,
+        types: impl Iterator<Item = &'a InstanceType>,
+    ) -> impl Iterator<Item = Offer<'a>> {
+        let types = types.filter(|kind| self.fits(kind));
         let types = types.filter(|kind| kind.facts.enclaves || !self.enclaves());
         types.flat_map(|kind| kind.offerings.iter().map(move |offering| (kind, offering))).filter(|(kind, offering)| {
             let own = Over(offering.labels(), &kind.labels);
             let mut decided = self.requirements.iter().filter(|required| labels::is_decided_by_offering(&required.key));
-            decided.all(|required| required.matches(&own))
+            offering.serves_tenancy(self.dedicated()) && decided.all(|required| required.matches(&own))
         })
     }
 
@@ -221,7 +240,7 @@ fn best_offers(mut offers: Vec<Offer>) -> Vec<Offer> {
     offers
 }
 
-fn candidates(class: &EC2NodeClass, offers: &[Offer]) -> Vec<Candidate> {
+pub(crate) fn candidates(class: &EC2NodeClass, offers: &[Offer]) -> Vec<Candidate> {
     let images = class.status.as_ref().map_or(&[][..], |status| &status.amis);
     let mut candidates: Vec<Candidate> = Vec::new();
     for (kind, offering) in offers {
@@ -251,7 +270,7 @@ fn market(offering: &Offering, overlaid: bool) -> Market {
     }
 }
 
-fn unregistered() -> Taint {
+pub(crate) fn unregistered() -> Taint {
     Taint::new(keys::UNREGISTERED_TAINT, "", Effect::NoExecute)
 }
 

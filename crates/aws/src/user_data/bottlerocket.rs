@@ -21,6 +21,13 @@ pub(super) fn render(boot: &Boot) -> Result<String, Fault> {
     Ok(document.to_string())
 }
 
+/// The release in a name such as `bottlerocket-aws-k8s-1.34-x86_64-v1.50.0-80378023`.
+pub(super) fn release(image_name: &str) -> Option<&str> {
+    let is_release =
+        |part: &&str| part.strip_prefix('v').is_some_and(|rest| rest.starts_with(|c: char| c.is_ascii_digit()));
+    image_name.strip_prefix("bottlerocket-")?.split('-').find(is_release)
+}
+
 /// The table under `key`, made if there is none.
 fn table<'a>(parent: &'a mut Table, key: &str) -> Result<&'a mut Table, Fault> {
     let value = parent.entry(key).or_insert_with(|| Table::new().into());
@@ -62,7 +69,7 @@ fn own_settings(boot: &Boot) -> [(&'static str, Option<Value>); 15] {
 
 fn mount_local_disks(release: Option<&str>) -> Value {
     let mut bind = vec!["apiclient", "ephemeral-storage", "bind"];
-    // From 1.46 the command knows the folders itself. Naming them works on every release.
+    // From 1.46 the command knows the folders itself, and binds more than these, such as SOCI's.
     let mut numbers = release.unwrap_or_default().trim_start_matches('v').split('.').map(|n| n.parse().unwrap_or(0));
     if (numbers.next(), numbers.next()) < (Some(1_u32), Some(46)) {
         bind.extend(["--dirs", "/var/lib/containerd", "/var/lib/kubelet", "/var/log/pods"]);

@@ -31,7 +31,7 @@ struct Boot<'a> {
     labels: Labels,
     taints: &'a [Taint],
     raid0: bool,
-    /// The alias's release, if it is pinned.
+    /// Bottlerocket's release, such as `v1.50.0`, if the alias or the image's name tells it.
     release: Option<&'a str>,
 }
 
@@ -77,6 +77,7 @@ pub(crate) fn render(cluster: &Cluster, spec: &LaunchSpec, candidate: &Candidate
     if candidate.facts.nvidia_gpus().is_some() {
         labels.entry(NVIDIA_GPU_PRESENT.to_owned()).or_insert_with(|| "true".to_owned());
     }
+    let image = spec.class.status.iter().flat_map(|status| &status.amis).find(|image| image.id == candidate.image);
     let boot = Boot {
         cluster,
         custom: class.user_data.as_deref().unwrap_or_default(),
@@ -84,7 +85,7 @@ pub(crate) fn render(cluster: &Cluster, spec: &LaunchSpec, candidate: &Candidate
         labels,
         taints: &spec.taints,
         raid0: class.instance_store_policy == Some(InstanceStorePolicy::Raid0),
-        release: class.alias().and_then(|alias| alias.version),
+        release: class.alias().and_then(|alias| alias.version).or_else(|| bottlerocket::release(&image?.name)),
     };
     Ok(boot.render(class.family())?)
 }
