@@ -9,6 +9,7 @@ use serde_json::Value;
 use super::faults::Faults;
 use super::images::Images;
 use super::queue::Queue;
+use super::stack::StackPolicy;
 use super::wire::Tags;
 use crate::hardware::Machine;
 
@@ -19,6 +20,8 @@ pub(crate) const KUBERNETES_VERSION: &str = "1.34";
 pub(super) const ACCOUNT_ID: &str = "111122223333";
 
 pub(super) const CLUSTER_ARN: &str = "arn:aws:eks:us-east-1:111122223333:cluster/demo";
+/// The platform of every image.
+pub(super) const LINUX: &str = "Linux/UNIX";
 /// Of every placement group that has any.
 pub(super) const PARTITIONS: usize = 3;
 
@@ -73,6 +76,10 @@ pub struct Instance {
     pub host_impaired_since: Option<Timestamp>,
     /// A maintenance event's code, such as `instance-retirement`.
     pub scheduled_event: Option<String>,
+    /// When that event may begin.
+    pub event_not_before: Option<Timestamp>,
+    /// How often it has been told to reboot.
+    pub reboots: usize,
     /// Within a placement group of that kind.
     pub partition: Option<usize>,
     pub(super) state_since: Instant,
@@ -122,6 +129,7 @@ pub struct Subnet {
     pub id: String,
     pub zone: String,
     pub free_addresses: u64,
+    pub is_ipv6_only: bool,
     pub tags: Tags,
 }
 
@@ -147,6 +155,12 @@ pub struct Reservation {
     pub zone: String,
     pub count: usize,
     pub is_capacity_block: bool,
+    /// `default` or `dedicated`.
+    pub tenancy: &'static str,
+    /// Such as `Linux/UNIX`, which is that of every image.
+    pub platform: &'static str,
+    /// The name of the cluster placement group that it was made in.
+    pub placement_group: Option<String>,
     pub ends_at: Option<Timestamp>,
     pub tags: Tags,
 }
@@ -155,6 +169,14 @@ impl Reservation {
     pub(super) fn is_active(&self) -> bool {
         self.ends_at.is_none_or(|end| Timestamp::now() < end)
     }
+}
+
+#[derive(Debug, Clone)]
+pub struct NetworkCard {
+    /// The most that it takes.
+    pub interfaces: u64,
+    /// Of `interface`, `efa` and `efa-only`.
+    pub types: Vec<&'static str>,
 }
 
 #[derive(Debug, Clone)]
@@ -211,6 +233,12 @@ pub struct Account {
     pub impaired_zone: Option<String>,
     /// Types that EC2 lists as offered and refuses to launch.
     pub unsold_types: Vec<String>,
+    /// The cards of types on which they are not all alike.
+    pub network_cards: BTreeMap<String, Vec<NetworkCard>>,
+    /// As a service control policy would: the only types that may be launched, as a pattern.
+    pub only_types: Option<&'static str>,
+    /// Likewise, the only tenancy.
+    pub only_tenancy: Option<&'static str>,
     /// The zone that a zonal shift has moved the cluster away from.
     pub shifted_zone: Option<String>,
     /// What EKS reports of the cluster's addresses.
@@ -222,6 +250,8 @@ pub struct Account {
     pub(crate) certificate_authority: String,
     /// Each client token's request and reply.
     pub(super) fleets: BTreeMap<String, (Value, Value)>,
+    /// In force instead of the standard policy.
+    pub(super) stack_policy: Option<StackPolicy>,
     pub(super) queue: Queue,
     pub(super) faults: Faults,
     last_id: u64,
@@ -233,6 +263,7 @@ impl Account {
             id: format!("subnet-0{letter}"),
             zone: zone.to_owned(),
             free_addresses: 1_000_000,
+            is_ipv6_only: false,
             tags: discovery_tags(),
         };
         Self {
@@ -252,6 +283,11 @@ impl Account {
 
     pub fn alive(&self) -> impl Iterator<Item = &Instance> {
         self.instances.iter().filter(|instance| instance.is_alive())
+    }
+
+    /// The placement group that a launch template's data names.
+    pub(super) fn placement_group(&self, template: &Value) -> Option<&PlacementGroup> {
+        self.placement_groups.iter().find(|group| template["Placement"]["GroupId"] == group.id)
     }
 
     pub(super) fn is_visible(&self, instance: &Instance) -> bool {

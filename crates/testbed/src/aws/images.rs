@@ -5,7 +5,7 @@ use std::collections::BTreeMap;
 use jiff::{SignedDuration, Timestamp};
 use serde_json::{Value, json};
 
-use super::account::{ACCOUNT_ID, KUBERNETES_VERSION};
+use super::account::{ACCOUNT_ID, KUBERNETES_VERSION, LINUX};
 use super::wire::{Listing, Refusal, Reply, Tags, strings, tag_set};
 use crate::Object;
 
@@ -136,7 +136,7 @@ impl Images {
                 "imageId": image.id, "name": image.name, "imageState": "available", "imageOwnerId": image.owner,
                 "architecture": image.architecture, "creationDate": format!("{:.3}", image.created_at),
                 "deprecationTime": image.deprecated_at.map(|time| format!("{time:.3}")),
-                "rootDeviceName": "/dev/xvda", "tagSet": tag_set(&image.tags),
+                "rootDeviceName": "/dev/xvda", "platformDetails": LINUX, "tagSet": tag_set(&image.tags),
             })
         };
         IMAGES.answer(request, self.all.iter().filter(visible).map(describe))

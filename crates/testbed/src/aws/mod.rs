@@ -1,8 +1,8 @@
 //! A simulated AWS account behind an HTTP endpoint, for the real SDK to talk to.
 //!
 //! It starts with one subnet in each of [`ZONES`] and one security group, all tagged
-//! `karpenter.sh/discovery: demo`, and a queue called `demo`. Karpenter's standard IAM policy and
-//! EC2's rate limits always apply. [`Aws`] has the common knobs, and [`Account`] the rest.
+//! `karpenter.sh/discovery: demo`, and a queue called `demo`. EC2's rate limits always apply, and
+//! by default Karpenter's standard IAM policy. [`Aws`] has the common knobs, and [`Account`] the rest.
 
 mod account;
 mod client;
@@ -14,6 +14,7 @@ mod policy;
 mod pricing;
 mod queue;
 mod server;
+mod stack;
 mod wire;
 
 use std::net::{Ipv4Addr, TcpListener};
@@ -25,8 +26,8 @@ use parking_lot::{Mutex, MutexGuard};
 use serde_json::{Value, json};
 
 pub use account::{
-    Account, CLUSTER_NAME, Call, Instance, InstanceProfile, InstanceState, LaunchTemplate, PlacementGroup, REGION,
-    Reservation, SecurityGroup, Stock, Subnet, ZONES,
+    Account, CLUSTER_NAME, Call, Instance, InstanceProfile, InstanceState, LaunchTemplate, NetworkCard, PlacementGroup,
+    REGION, Reservation, SecurityGroup, Stock, Subnet, ZONES,
 };
 pub(crate) use account::{KUBERNETES_VERSION, zone_id};
 pub use client::{RawClient, Xml};
@@ -120,6 +121,16 @@ impl Aws {
     /// Takes an action out of the IAM policy.
     pub fn deny(&self, action: &str) {
         self.account().policy_overrides.insert(action.to_owned(), false);
+    }
+
+    /// Adds an action to the IAM policy, such as `RebootInstances`, which the standard one lacks.
+    pub fn grant(&self, action: &str) {
+        self.account().policy_overrides.insert(action.to_owned(), true);
+    }
+
+    /// Replaces the standard policy with those in the text of a CloudFormation template.
+    pub fn use_policies_of(&self, template: &str) {
+        self.account().stack_policy = Some(stack::StackPolicy::of(template));
     }
 
     /// Makes the next `times` calls of an action go wrong, after any faults already asked for.
@@ -219,6 +230,19 @@ impl Aws {
         self.send_event("aws.ec2", "EC2 Spot Instance Interruption Warning", detail);
     }
 
+    /// Announces an instance's retirement, both in its status and on the queue.
+    pub fn send_scheduled_change(&self, instance_id: &str, start: Timestamp) {
+        let code = "instance-retirement".to_owned();
+        self.change(instance_id, |it| (it.scheduled_event, it.event_not_before) = (Some(code), Some(start)));
+        let detail = json!({
+            "service": "EC2", "eventTypeCategory": "scheduledChange", "statusCode": "upcoming",
+            "eventTypeCode": "AWS_EC2_PERSISTENT_INSTANCE_RETIREMENT_SCHEDULED",
+            "startTime": start.strftime("%a, %-d %b %Y %H:%M:%S GMT").to_string(),
+            "affectedEntities": [{"entityValue": instance_id}],
+        });
+        self.send_event("aws.health", "AWS Health Event", detail);
+    }
+
     /// How many messages have not been deleted.
     pub fn queue_length(&self) -> usize {
         self.account().queue.len()
@@ -233,6 +257,9 @@ impl Aws {
             zone: zone.to_owned(),
             count,
             is_capacity_block: block_end.is_some(),
+            tenancy: "default",
+            platform: account::LINUX,
+            placement_group: None,
             ends_at: block_end,
             tags: account::discovery_tags(),
         });

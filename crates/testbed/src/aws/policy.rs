@@ -35,6 +35,9 @@ pub(super) fn allows(account: &Account, action: &str, request: &Value) -> bool {
     if let Some(granted) = account.policy_overrides.get(action) {
         return *granted;
     }
+    if let Some(policy) = &account.stack_policy {
+        return policy.allows(account, action, request);
+    }
     let template_is_ours = |named: &Value| account.launch_template(named).map_or(true, |found| is_managed(&found.tags));
     let instances_are_ours = |pointer| {
         let ids = strings(request, pointer);

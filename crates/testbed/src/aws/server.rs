@@ -99,7 +99,7 @@ impl Request {
             _ if !policy::allows(account, &self.action, &self.body) => {
                 Err(Refusal::new(denied, format!("You are not authorized to perform: {}", self.action)))
             }
-            _ if self.body["DryRun"] == "true" => Err(Refusal::new("DryRunOperation", "It would have succeeded.")),
+            _ if self.body["DryRun"] == "true" => ec2::dry_run(account, &self.action, &self.body),
             _ => self.dispatch(account),
         };
         let error = reply.as_ref().err().map(|refusal| refusal.code.clone());

@@ -5,9 +5,10 @@ use std::time::Instant;
 use jiff::Timestamp;
 use serde_json::{Value, json};
 
+use super::interfaces;
 use super::templates::user_data;
 use crate::Object;
-use crate::aws::account::{Account, Instance, InstanceState, LaunchTemplate, PARTITIONS, Subnet};
+use crate::aws::account::{Account, Instance, InstanceState, LINUX, LaunchTemplate, PARTITIONS, Subnet};
 use crate::aws::wire::{Refusal, Reply, check_tags, glob, require, tags_for};
 use crate::hardware::Machine;
 
@@ -31,11 +32,8 @@ pub(super) fn create(account: &mut Account, request: &Value) -> Reply {
         require(first == request, "IdempotentParameterMismatch", "The token was used with other parameters.")?;
         return Ok(reply.clone());
     }
-    require(request["Type"] == "instant", "InvalidParameterValue", "only instant fleets are simulated")?;
-    let mut wanted = request.text("/TargetCapacitySpecification/TotalTargetCapacity").parse().unwrap_or(0);
-    require((1..=10_000).contains(&wanted), "InvalidTargetCapacitySpecification", "ask for 1 to 10000")?;
-    require(request.items("/LaunchTemplateConfigs").len() <= 50, "InvalidParameterValue", "give at most 50 templates")?;
-    check_tags(&tags_for(request, "instance"))?;
+    check_request(account, request)?;
+    let mut wanted = target_capacity(request);
 
     let fleet_id = account.new_id("fleet");
     let (mut launched, mut errors) = (Vec::new(), Vec::new());
@@ -58,6 +56,33 @@ pub(super) fn create(account: &mut Account, request: &Value) -> Reply {
         account.fleets.insert(token.to_owned(), (request.clone(), reply.clone()));
     }
     Ok(reply)
+}
+
+fn target_capacity(request: &Value) -> usize {
+    request.text("/TargetCapacitySpecification/TotalTargetCapacity").parse().unwrap_or(0)
+}
+
+pub(super) fn check_request(account: &Account, request: &Value) -> Result<(), Refusal> {
+    require(request["Type"] == "instant", "InvalidParameterValue", "only instant fleets are simulated")?;
+    let is_in_range = (1..=10_000).contains(&target_capacity(request));
+    require(is_in_range, "InvalidTargetCapacitySpecification", "ask for 1 to 10000")?;
+    require(request.items("/LaunchTemplateConfigs").len() <= 50, "InvalidParameterValue", "give at most 50 templates")?;
+    check_tags(&tags_for(request, "instance"))?;
+    candidates(account, request).map(drop)
+}
+
+/// Checks a call to RunInstances. The account has no default VPC, so each interface needs a subnet from the call.
+pub(super) fn check_run(account: &Account, request: &Value) -> Result<(), Refusal> {
+    let template = account.launch_template(&request["LaunchTemplate"])?;
+    for interface in template.data.items("/NetworkInterface") {
+        let same = |given: &&Value| interfaces::position(given) == interfaces::position(interface);
+        let has_subnet =
+            request.items("/NetworkInterface").iter().find(same).is_some_and(|it| it["SubnetId"].is_string());
+        require(has_subnet, "MissingInput", "Each network interface requires a subnet.")?;
+    }
+    let choice =
+        json!({"InstanceType": request["InstanceType"], "SubnetId": request.text("/NetworkInterface/0/SubnetId")});
+    Candidate::new(account, template, &choice, "on-demand")?.check_template(account)
 }
 
 /// In the order that the fleet's allocation strategy tries them.
@@ -127,33 +152,28 @@ impl Candidate {
         require(account.instance_profiles.contains_key(profile), invalid, "Invalid IAM Instance Profile name")?;
         let has_enclaves = data.text("/EnclaveOptions/Enabled") != "true" || self.machine.has_enclaves();
         require(has_enclaves, invalid, "The instance type does not support enclaves.")?;
-        let interfaces = data.items("/NetworkInterface");
-        for interface in interfaces {
-            let card: u64 = interface.text("/NetworkCardIndex").parse().unwrap_or(0);
-            require(card < self.machine.network_cards, invalid, "The instance type has no such network card.")?;
-            let has_address =
-                ["Ipv4PrefixCount", "Ipv6PrefixCount", "Ipv6AddressCount"].iter().any(|it| interface.get(it).is_some());
-            require(
-                interface["InterfaceType"] != "efa-only" || !has_address,
-                invalid,
-                "An EFA-only interface takes no address.",
-            )?;
-        }
-        let efas = interfaces.iter().filter(|it| it.text("/InterfaceType").starts_with("efa")).count();
-        require(efas as u64 <= self.machine.efas, invalid, "The instance type does not support that many EFAs.")
+        interfaces::check(account, self.machine, &self.subnet, data.items("/NetworkInterface"))?;
+        let is_allowed = account.only_types.is_none_or(|pattern| glob(pattern, self.machine.name))
+            && account.only_tenancy.is_none_or(|tenancy| tenancy == self.tenancy());
+        require(is_allowed, "UnauthorizedOperation", "A service control policy denies this launch.")
+    }
+
+    fn tenancy(&self) -> &str {
+        self.template.data["Placement"]["Tenancy"].as_str().unwrap_or("default")
     }
 
     fn check_placement(&self, account: &Account) -> Result<(), Refusal> {
         let placement = &self.template.data["Placement"];
-        let mut groups = account.placement_groups.iter();
-        let Some(group) = groups.find(|group| placement["GroupId"] == group.id) else { return Ok(()) };
+        let Some(group) = account.placement_group(&self.template.data) else { return Ok(()) };
         let members = account.alive().filter(|instance| instance.template["Placement"]["GroupId"] == group.id);
         let (here, elsewhere): (Vec<_>, Vec<_>) = members.partition(|instance| instance.zone == self.subnet.zone);
         let partitions = if group.strategy == "partition" { PARTITIONS } else { 0 };
         let exists = placement.text("/PartitionNumber").parse().ok().is_none_or(|it| (1..=partitions).contains(&it));
         require(exists, "InvalidParameterValue", "The placement group has no such partition.")?;
         match group.strategy.as_str() {
-            "cluster" => require(elsewhere.is_empty(), "Unsupported", "The placement group is in another zone."),
+            "cluster" => {
+                require(elsewhere.is_empty(), "InvalidPlacementGroup.InUse", "The placement group is in another zone.")
+            }
             "spread" => {
                 let message = "You have reached the limit of instances in this spread placement group.";
                 require(here.len() < SPREAD_GROUP_SIZE, "InsufficientInstanceCapacity", message)
@@ -166,8 +186,11 @@ impl Candidate {
         let reservation = account.reservations.iter().find(|reservation| reservation.id == id);
         let reservation = reservation.ok_or_else(|| Refusal::new("InvalidCapacityReservationId.NotFound", id))?;
         let for_block = self.template.data.text("/InstanceMarketOptions/MarketType") == "capacity-block";
+        let group = account.placement_group(&self.template.data).map(|group| &group.name);
         let suits = reservation.instance_type == self.machine.name
             && reservation.zone == self.subnet.zone
+            && (reservation.tenancy, reservation.platform) == (self.tenancy(), LINUX)
+            && reservation.placement_group.as_ref().is_none_or(|own| Some(own) == group)
             && reservation.is_capacity_block == for_block
             && self.market == if for_block { "capacity-block" } else { "on-demand" };
         require(suits, "InvalidParameterCombination", format!("The request does not match reservation {id}."))?;
@@ -203,8 +226,7 @@ impl Candidate {
         tags.insert("aws:ec2:fleet-id".to_owned(), fleet_id.to_owned());
         tags.insert("aws:ec2launchtemplate:id".to_owned(), self.template.id.clone());
         let placement = &self.template.data["Placement"];
-        let is_partitioned =
-            account.placement_groups.iter().any(|it| placement["GroupId"] == it.id && it.strategy == "partition");
+        let is_partitioned = account.placement_group(&self.template.data).is_some_and(|it| it.strategy == "partition");
         let chosen = is_partitioned.then_some(1 + account.instances.len() % PARTITIONS);
         let instance = Instance {
             partition: placement.text("/PartitionNumber").parse().ok().or(chosen),
@@ -227,6 +249,8 @@ impl Candidate {
             impaired_since: None,
             host_impaired_since: None,
             scheduled_event: None,
+            event_not_before: None,
+            reboots: 0,
         };
         Ok(account.instances.push_mut(instance).id.clone())
     }

@@ -14,6 +14,7 @@ const INSTANCES: Listing = Listing {
     filters: &[
         ("instance-id", "/instanceId"),
         ("instance-state-name", "/instanceState/name"),
+        ("placement-group-name", "/placement/groupName"),
         ("client-token", "/clientToken"),
     ],
     lookups: &[("/InstanceId", "/instanceId", NOT_FOUND)],
@@ -53,7 +54,7 @@ pub(super) fn check_zones(account: &Account, request: &Value) -> Result<(), Refu
 }
 
 pub(super) fn describe(account: &Account, request: &Value) -> Reply {
-    let mut reply = INSTANCES.answer(request, visible(account).map(description))?;
+    let mut reply = INSTANCES.answer(request, visible(account).map(|instance| description(account, instance)))?;
     for entry in reply["reservationSet"].as_array_mut().into_iter().flatten() {
         *entry = json!({"ownerId": ACCOUNT_ID, "instancesSet": [entry.take()]});
     }
@@ -70,10 +71,12 @@ pub(super) fn status(account: &Account, request: &Value) -> Reply {
         }),
     };
     let statuses = visible(account).map(|instance| {
+        let not_before = instance.event_not_before.map(|time| time.to_string());
+        let event = |code| json!([{"code": code, "description": code, "notBefore": not_before}]);
         json!({
             "instanceId": instance.id, "availabilityZone": instance.zone, "instanceState": state(instance.state),
             "instanceStatus": check(instance.impaired_since), "systemStatus": check(instance.host_impaired_since),
-            "eventsSet": instance.scheduled_event.as_ref().map(|code| json!([{"code": code, "description": code}])),
+            "eventsSet": instance.scheduled_event.as_ref().map(event),
         })
     });
     let mut reply = STATUSES.answer(request, statuses)?;
@@ -89,6 +92,15 @@ pub(super) fn tag(account: &mut Account, request: &Value) -> Reply {
         tags.extend(read_tags(request.items("/Tag")));
         check_tags(tags.iter().filter(|(key, _)| !key.starts_with("aws:")))?;
         account.instances[position].tags = tags;
+    }
+    Ok(json!({"return": true}))
+}
+
+pub(super) fn reboot(account: &mut Account, request: &Value) -> Reply {
+    for position in positions(account, &strings(request, "/InstanceId"))? {
+        let instance = &mut account.instances[position];
+        require(instance.state != InstanceState::Stopped, "IncorrectState", "A stopped instance cannot be rebooted.")?;
+        instance.reboots += usize::from(instance.is_alive());
     }
     Ok(json!({"return": true}))
 }
@@ -116,7 +128,7 @@ fn state(state: InstanceState) -> Value {
     json!({"code": code, "name": name})
 }
 
-fn description(instance: &Instance) -> Value {
+fn description(account: &Account, instance: &Instance) -> Value {
     let template = &instance.template;
     let groups = [strings(template, "/SecurityGroupId"), strings(template, "/NetworkInterface/0/SecurityGroupId")];
     let interface = |spec: &Value| json!({"interfaceType": spec["InterfaceType"].as_str().unwrap_or("interface")});
@@ -130,6 +142,7 @@ fn description(instance: &Instance) -> Value {
             "availabilityZone": instance.zone, "availabilityZoneId": zone_id(&instance.zone),
             "tenancy": template["Placement"]["Tenancy"].as_str().unwrap_or("default"),
             "groupId": template["Placement"]["GroupId"], "partitionNumber": instance.partition,
+            "groupName": account.placement_group(template).map(|group| &group.name),
         },
         "groupSet": groups.concat().iter().map(|id| json!({"groupId": id})).collect::<Value>(),
         "networkInterfaceSet": template.items("/NetworkInterface").iter().map(interface).collect::<Value>(),

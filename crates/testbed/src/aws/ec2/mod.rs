@@ -2,6 +2,7 @@
 
 mod fleet;
 mod instances;
+mod interfaces;
 mod resources;
 mod templates;
 mod types;
@@ -19,7 +20,7 @@ pub(super) fn call(account: &mut Account, action: &str, request: &Value) -> Repl
         instances::check_zones(account, request)?;
     }
     match action {
-        "DescribeInstanceTypes" => types::describe(request),
+        "DescribeInstanceTypes" => types::describe(account, request),
         "DescribeInstanceTypeOfferings" => types::offerings(request),
         "DescribeSpotPriceHistory" => types::spot_prices(account, request),
         "DescribeImages" => account.images.describe(request),
@@ -34,7 +35,18 @@ pub(super) fn call(account: &mut Account, action: &str, request: &Value) -> Repl
         "DescribeInstances" => instances::describe(account, request),
         "DescribeInstanceStatus" => instances::status(account, request),
         "CreateTags" => instances::tag(account, request),
+        "RebootInstances" => instances::reboot(account, request),
         "TerminateInstances" => instances::terminate(account, request),
         _ => Err(Refusal::new("InvalidAction", format!("{action} is not simulated"))),
     }
+}
+
+/// A dry run checks what can be told from the request and the account's rules, and not whether there is capacity.
+pub(super) fn dry_run(account: &Account, action: &str, request: &Value) -> Reply {
+    match action {
+        "CreateFleet" => fleet::check_request(account, request)?,
+        "RunInstances" => fleet::check_run(account, request)?,
+        _ => {}
+    }
+    Err(Refusal::new("DryRunOperation", "It would have succeeded."))
 }

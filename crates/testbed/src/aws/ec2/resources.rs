@@ -2,7 +2,7 @@
 
 use serde_json::{Value, json};
 
-use crate::aws::account::{ACCOUNT_ID, Account, PARTITIONS, zone_id};
+use crate::aws::account::{ACCOUNT_ID, Account, PARTITIONS, REGION, zone_id};
 use crate::aws::wire::{Listing, Reply, tag_set};
 
 const VPC: &str = "vpc-01";
@@ -43,7 +43,10 @@ pub(super) fn subnets(account: &Account, request: &Value) -> Reply {
         json!({
             "subnetId": subnet.id, "vpcId": VPC, "state": "available", "tagSet": tag_set(&subnet.tags),
             "availabilityZone": subnet.zone, "availabilityZoneId": zone_id(&subnet.zone),
-            "availableIpAddressCount": subnet.free_addresses, "mapPublicIpOnLaunch": false,
+            "availableIpAddressCount": if subnet.is_ipv6_only { 0 } else { subnet.free_addresses },
+            "ipv6Native": subnet.is_ipv6_only, "mapPublicIpOnLaunch": false,
+            "ipv6CidrBlockAssociationSet":
+                (account.ipv6 || subnet.is_ipv6_only).then(|| json!([{"ipv6CidrBlock": "2001:db8::/64"}])),
         })
     });
     SUBNETS.answer(request, described)
@@ -67,10 +70,12 @@ pub(super) fn placement_groups(account: &Account, request: &Value) -> Reply {
 }
 
 pub(super) fn reservations(account: &Account, request: &Value) -> Reply {
+    let group_arn = |name| format!("arn:aws:ec2:{REGION}:{ACCOUNT_ID}:placement-group/{name}");
     let described = account.reservations.iter().map(|reservation| {
         json!({
             "capacityReservationId": reservation.id, "ownerId": ACCOUNT_ID, "tagSet": tag_set(&reservation.tags),
-            "instanceType": reservation.instance_type, "instancePlatform": "Linux/UNIX", "tenancy": "default",
+            "instanceType": reservation.instance_type, "instancePlatform": reservation.platform,
+            "tenancy": reservation.tenancy, "placementGroupArn": reservation.placement_group.as_ref().map(group_arn),
             "availabilityZone": reservation.zone, "availabilityZoneId": zone_id(&reservation.zone),
             "totalInstanceCount": reservation.count, "availableInstanceCount": account.free_slots(reservation),
             "state": if reservation.is_active() { "active" } else { "expired" },

@@ -3,8 +3,9 @@
 use jiff::{SignedDuration, Timestamp};
 use serde_json::{Value, json};
 
+use super::interfaces::cards;
 use crate::Object;
-use crate::aws::account::{Account, REGION, ZONES, zone_id};
+use crate::aws::account::{Account, NetworkCard, REGION, ZONES, zone_id};
 use crate::aws::wire::{Listing, Reply};
 use crate::hardware::{Accelerator, MACHINES, Machine};
 
@@ -33,8 +34,8 @@ const SPOT_PRICES: Listing = Listing {
     page_sizes: 1..=usize::MAX,
 };
 
-pub(super) fn describe(request: &Value) -> Reply {
-    TYPES.answer(request, MACHINES.iter().map(instance_type))
+pub(super) fn describe(account: &Account, request: &Value) -> Reply {
+    TYPES.answer(request, MACHINES.iter().map(|machine| instance_type(machine, &cards(account, machine))))
 }
 
 pub(super) fn offerings(request: &Value) -> Reply {
@@ -63,9 +64,9 @@ pub(super) fn spot_prices(account: &Account, request: &Value) -> Reply {
     SPOT_PRICES.answer(request, earlier.chain(current).flatten())
 }
 
-fn instance_type(machine: &Machine) -> Value {
+fn instance_type(machine: &Machine, cards: &[NetworkCard]) -> Value {
     let is_metal = machine.name.ends_with(".metal");
-    let card = |index| json!({"networkCardIndex": index, "maximumNetworkInterfaces": machine.interfaces_per_card});
+    let card = |(index, card): (usize, &NetworkCard)| json!({"networkCardIndex": index, "maximumNetworkInterfaces": card.interfaces, "interfaceTypeSet": card.types});
     let mut info = json!({
         "instanceType": machine.name, "currentGeneration": true, "bareMetal": is_metal,
         "hypervisor": (!is_metal).then_some("nitro"),
@@ -80,9 +81,9 @@ fn instance_type(machine: &Machine) -> Value {
             (machine.nvme_gb > 0).then(|| json!({"totalSizeInGB": machine.nvme_gb, "nvmeSupport": "required"})),
         "placementGroupInfo": {"supportedStrategies": ["cluster", "partition", "spread"]},
         "networkInfo": {
-            "maximumNetworkCards": machine.network_cards, "defaultNetworkCardIndex": 0,
-            "maximumNetworkInterfaces": machine.network_cards * machine.interfaces_per_card,
-            "networkCards": (0..machine.network_cards).map(card).collect::<Value>(),
+            "maximumNetworkCards": cards.len(), "defaultNetworkCardIndex": 0,
+            "maximumNetworkInterfaces": cards.iter().map(|card| card.interfaces).sum::<u64>(),
+            "networkCards": cards.iter().enumerate().map(card).collect::<Value>(),
             "ipv4AddressesPerInterface": machine.addresses_per_interface, "ipv6Supported": true,
             "enaSupport": "required", "encryptionInTransitSupported": true, "efaSupported": machine.efas > 0,
             "efaInfo": (machine.efas > 0).then(|| json!({"maximumEfaInterfaces": machine.efas})),
