@@ -17,9 +17,9 @@ settings:
   isolatedVPC: false
   # The SQS queue with spot warnings and other interruptions.
   interruptionQueue: ""
-  # Take the Lease although Karpenter held it last. See docs/from-karpenter.md.
+  # Take Karpenter's place when it stops. See docs/from-karpenter.md.
   takeOver: false
-  # Pending pods are planned together until none has come for the first time, or the second is over.
+  # Pending pods are planned together. A batch closes once no pod has come for batchIdleDuration, or after batchMaxDuration.
   batchIdleDuration: 250ms
   batchMaxDuration: 5s
   # Respect or Ignore.
@@ -40,6 +40,8 @@ settings:
   # How often a node class's images, and its subnets, groups and reservations, are looked up.
   amiRefreshInterval: 1m
   subnetRefreshInterval: 1m
+  # NAMESPACE/NAME of the NVIDIA device plugin's ConfigMap. Tenon may then read that one, to foresee time-slicing and MIG.
+  devicePluginConfigMap: ""
   featureGates:
     reservedCapacity: true
     nodeOverlay: true
@@ -48,6 +50,8 @@ settings:
     # These two remove running nodes.
     nodeRepair: false
     spotToSpotConsolidation: false
+    # With nodeRepair, reboot a node whose GPU fault a reboot can cure. Needs ec2:RebootInstances.
+    rebootForRepair: false
 
 # debug, info, warn or error.
 logLevel: info

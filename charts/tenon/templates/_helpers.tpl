@@ -76,8 +76,14 @@ DISABLE_DRY_RUN: {{ .disableDryRun | quote }}
 ENABLE_ZONAL_SHIFT: {{ .enableZonalShift | quote }}
 AMI_REFRESH_INTERVAL: {{ .amiRefreshInterval | quote }}
 SUBNET_REFRESH_INTERVAL: {{ .subnetRefreshInterval | quote }}
+DEVICE_PLUGIN_CONFIG_MAP: {{ .devicePluginConfigMap | default "" | quote }}
+{{- $switches := deepCopy (.featureGates | default dict) }}
+{{- /* Karpenter's chart has this gate in a section of its own. */}}
+{{- if and (kindIs "map" .awsFeatureGates) (eq (toString .awsFeatureGates.rebootForRepair) "true") }}
+{{- $_ := set $switches "rebootForRepair" true }}
+{{- end }}
 {{- $gates := list }}
-{{- range $gate, $on := .featureGates }}
+{{- range $gate, $on := $switches }}
 {{- $gates = append $gates (printf "%s=%t" (title $gate) $on) }}
 {{- end }}
 FEATURE_GATES: {{ join "," $gates | quote }}

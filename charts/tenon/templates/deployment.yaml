@@ -13,6 +13,9 @@
 {{- range .Values.controller.env }}
 {{- $_ := unset $variables .name }}
 {{- end -}}
+{{- range include "tenon.warnings" . | splitList "\n" | compact -}}
+# {{ . }}
+{{ end -}}
 apiVersion: apps/v1
 kind: Deployment
 {{ include "tenon.metadata" (dict "root" .) }}
