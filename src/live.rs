@@ -89,6 +89,8 @@ impl Cluster {
     pub(crate) async fn snapshot(&self) -> anyhow::Result<Snapshot> {
         let mut snapshot = cache::load(&self.client).await?;
         snapshot.scalables = headroom::read_workloads(&self.client, &snapshot).await;
+        let config_map = self.settings.device_plugin_config_map.as_ref();
+        snapshot.devices.config_maps = cache::load_config_map(&self.client, config_map).await?;
         Ok(snapshot)
     }
 

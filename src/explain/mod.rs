@@ -17,11 +17,9 @@ use k8s_openapi::api::core::v1::Event;
 use kube::api::{Api, ListParams};
 use serde::Serialize;
 use tenon_catalog::Catalog;
-use tenon_controller::provision;
 use tenon_model::{Key, ObjectKey, ObjectRef, Snapshot, Stored};
 use tenon_planner::Options;
-use tenon_policy::Settings;
-use tenon_policy::time::elapsed;
+use tenon_policy::{Settings, provision, time::elapsed};
 
 use crate::{
     live::{self, Cluster, ClusterArgs},
@@ -159,7 +157,13 @@ impl View<'_> {
     }
 
     fn decide(&self, snapshot: &Snapshot) -> provision::Decision {
-        provision::decide(snapshot, self.catalog, self.settings, self.serves_dra, self.now)
+        provision::decide(
+            snapshot,
+            self.catalog,
+            self.settings,
+            &provision::options(snapshot, self.settings, self.serves_dra, self.now),
+            self.now,
+        )
     }
 
     fn since(&self, moment: Timestamp) -> Duration {

@@ -8,13 +8,13 @@ use tenon_api::{
         DISRUPTION_REASON, DRAINED, DRIFTED, INITIALIZED, INSTANCE_TERMINATING, LAUNCHED, REGISTERED, VOLUMES_DETACHED,
     },
 };
-use tenon_controller::{
-    disruption::planner_settings,
-    lifecycle::{self, Deadlines, Inspector},
-};
 use tenon_model::{Machine, Node, NodeClaim, Pod};
 use tenon_planner::disruption;
-use tenon_policy::time::{after, elapsed};
+use tenon_policy::{
+    lifecycle::{Deadlines, Inspector},
+    removal::moves::planner_settings,
+    time::{after, elapsed},
+};
 
 use super::{Explanation, View};
 use crate::output::words;
@@ -43,7 +43,7 @@ fn explain(view: &View<'_>, machine: Machine<'_>) -> Explanation {
         Some(claim) if !claim.is_initialized() => starting(view, claim, machine.node, &pods),
         Some(claim) => staying(view, claim),
     };
-    let work: Vec<_> = pods.iter().filter(|pod| lifecycle::is_work(pod)).map(|pod| &pod.key).collect();
+    let work: Vec<_> = pods.iter().filter(|pod| tenon_policy::machine::is_work(pod)).map(|pod| &pod.key).collect();
     let work = (!work.is_empty()).then(|| format!("it runs {}", words::pods(work)));
     state.with(identity(machine)).with(work)
 }

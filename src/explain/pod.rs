@@ -3,10 +3,12 @@
 use std::sync::Arc;
 
 use tenon_api::provisioning_request::{BOOKING_EXPIRED, FAILED, PROVISIONED};
-use tenon_controller::provision::Decision;
 use tenon_model::{CapacityBuffer, Pod, ProvisioningRequest};
-use tenon_planner::gang::{self, Bookings};
-use tenon_planner::{NewNode, Placement};
+use tenon_planner::{
+    NewNode, Placement,
+    gang::{self, Bookings},
+};
+use tenon_policy::provision::Decision;
 
 use super::{Explanation, View, node};
 use crate::output::words;

@@ -2,9 +2,8 @@
 
 use std::collections::BTreeMap;
 
-use tenon_controller::brake::Brake;
-use tenon_controller::nodepool;
 use tenon_model::{NodePool, Resources};
+use tenon_policy::{brake::Brake, nodepool};
 
 use super::{Explanation, View};
 use crate::output::words;

@@ -4,22 +4,25 @@ mod consolidation;
 mod report;
 mod text;
 
-use std::io::{self, IsTerminal};
-use std::path::PathBuf;
-use std::sync::Arc;
+use std::{
+    io::{self, IsTerminal},
+    path::PathBuf,
+    sync::Arc,
+};
 
 use jiff::Timestamp;
 use tenon_catalog::Catalog;
-use tenon_controller::{disruption::planner_settings, provision};
 use tenon_manifest::{Loaded, Loader};
 use tenon_model::Snapshot;
 use tenon_planner::{Options, Warning, disruption, gang};
+use tenon_policy::{provision, removal::moves::planner_settings};
 
-use self::consolidation::Consolidation;
-use self::report::PlanReport;
-use crate::live::{self, Cluster, ClusterArgs};
-use crate::outcome::{Verdict, bad_usage};
-use crate::output::{self, Format};
+use self::{consolidation::Consolidation, report::PlanReport};
+use crate::{
+    live::{self, Cluster, ClusterArgs},
+    outcome::{Verdict, bad_usage},
+    output::{self, Format},
+};
 
 #[derive(clap::Args)]
 pub(crate) struct Args {

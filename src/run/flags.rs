@@ -5,10 +5,13 @@ use std::{collections::BTreeMap, net::IpAddr, time::Duration};
 use clap::{ArgAction, Args, ValueEnum};
 use tenon_api::duration;
 use tenon_controller::Settings;
+use tenon_model::ObjectKey;
 use tenon_policy::FeatureGates;
 
 use super::scheduler_config::SchedulerConfig;
 
+/// Under its own name, clap would take an `Option` for a flag that may be left out.
+type MaybeKey = Option<ObjectKey>;
 type Gates = BTreeMap<String, bool>;
 
 #[derive(Clone, Debug, Args)]
@@ -35,6 +38,10 @@ pub(crate) struct Flags {
     /// Leave out the metrics that have a series for each pod or node
     #[arg(long, env, action = ArgAction::Set, num_args = 0..=1, default_value = "false", default_missing_value = "true", value_parser = switch)]
     disable_cluster_state_observability: bool,
+
+    /// The device plugin's ConfigMap, as NAMESPACE/NAME, from which its sharing settings are read
+    #[arg(long, env, default_value = "", value_parser = object_key)]
+    device_plugin_config_map: MaybeKey,
 
     /// Act without holding the Lease. Safe only with one replica, and no Karpenter
     #[arg(long, env, action = ArgAction::Set, num_args = 0..=1, default_value = "false", default_missing_value = "true", value_parser = switch)]
@@ -154,6 +161,7 @@ impl From<Flags> for Settings {
         Self {
             policy,
             system_namespace: flags.system_namespace,
+            device_plugin_config_map: flags.device_plugin_config_map,
             bind_address: flags.bind_address,
             metrics_port: flags.metrics_port,
             health_probe_port: flags.health_probe_port,
@@ -205,6 +213,16 @@ pub(super) fn switch(text: &str) -> Result<bool, String> {
         "true" | "t" | "1" => Ok(true),
         "false" | "f" | "0" => Ok(false),
         _ => Err(format!("{text:?} is neither true nor false")),
+    }
+}
+
+fn object_key(text: &str) -> Result<MaybeKey, String> {
+    match text.split_once('/') {
+        None if text.is_empty() => Ok(None),
+        Some((namespace, name)) if !namespace.is_empty() && !name.is_empty() => {
+            Ok(Some(ObjectKey::new(namespace, name)))
+        }
+        _ => Err(format!("{text:?} is not of the form NAMESPACE/NAME")),
     }
 }
 

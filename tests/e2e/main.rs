@@ -23,9 +23,11 @@ mod manual;
 mod monitoring;
 mod moto;
 mod node_classes;
+mod released;
 mod requests;
 mod samples;
 mod scale_from_zero;
+mod scenarios;
 mod termination;
 mod workloads;
 

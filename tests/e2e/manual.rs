@@ -28,7 +28,7 @@ fn troubleshooting_has_an_entry_for_every_reason() {
     let aws_action = Regex::new("^(Add|Create|Delete|Describe|Get|List|Receive|Remove|Run|Terminate)[A-Z]").unwrap();
     let page = project_file("docs/troubleshooting.md");
     let mut reasons = BTreeSet::new();
-    for name in ["aws", "controller", "dra", "planner"] {
+    for name in ["aws", "controller", "dra", "planner", "policy"] {
         for source in sources(&project_path(&format!("crates/{name}/src"))) {
             let written = literal.captures_iter(&source).filter(|it| it.get(1).is_none() && it.get(3).is_none());
             reasons.extend(written.map(|it| it[2].to_owned()));

@@ -1,4 +1,4 @@
-//! Static pools and CapacityBuffers, but for their launches, which are part of every plan.
+//! Follows the workloads of CapacityBuffers, and writes the buffers' status. Their launches are part of every plan.
 
 use std::{collections::BTreeMap, sync::Arc, time::Duration};
 
@@ -10,17 +10,16 @@ use tenon_api::{
     capacity_buffer::{ACTIVE_CAPACITY, PROVISIONING, READY_FOR_PROVISIONING},
 };
 use tenon_model::{ObjectKey, ObjectRef, PodTemplate, Scalable, Snapshot, Table};
-use tenon_planner::gang::{self, Headroom};
+use tenon_planner::gang::Headroom;
 use tokio::time::Instant;
 use tracing::warn;
 
 use crate::{
-    Context, Result, lifecycle,
+    Context, Result,
     runtime::{jobs::Jobs, reconciler::Reconciler},
+    topics::HEADROOM,
 };
 
-/// A topic of the cache: a buffer's size or room may have changed.
-pub(crate) const HEADROOM: &str = "Headroom";
 /// Workloads are not watched, since a cluster has many and buffers follow few.
 const WORKLOAD_REFRESH: Duration = Duration::from_secs(15);
 
@@ -46,9 +45,6 @@ impl Reconciler for Keeper {
 
     async fn pass(&mut self, cx: &Arc<Context>, _: &mut Jobs) -> Result<Duration> {
         let (snapshot, gates) = (cx.cache.snapshot(), cx.settings.policy.feature_gates);
-        for claim in gang::surplus(&snapshot).into_iter().filter(|_| gates.static_capacity) {
-            lifecycle::delete(cx, claim, "scaled_down").await?;
-        }
         if !gates.capacity_buffer || snapshot.capacity_buffers.is_empty() {
             return Ok(Duration::from_mins(1));
         }

@@ -98,7 +98,7 @@ mod tests {
     use tenon_api::keys::{CAPACITY_TYPE, INSTANCE_TYPE};
 
     use super::*;
-    use crate::testing::{merged, overlay};
+    use tenon_policy::testing::{merged, overlay};
 
     #[test]
     fn overlays_conflict_only_where_they_change_the_same_thing_at_the_same_weight() {

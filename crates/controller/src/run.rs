@@ -44,7 +44,7 @@ fn reconcilers(cx: &Context) -> Vec<Box<dyn Reconciler>> {
         Box::new(crate::request::Requests),
         Box::new(crate::headroom::Keeper::default()),
         Box::new(crate::sweep::Sweeper),
-        Box::new(crate::disruption::Disruption::new(cx)),
+        Box::new(crate::removal::Disruption::new(cx)),
         Box::new(crate::interruption::Interruptions),
         Box::new(observe::Observer::default()),
     ]
@@ -136,6 +136,7 @@ fn context(environment: Environment, settings: Settings) -> (Arc<Context>, Outbo
         clock,
         ids,
         placements: Default::default(),
+        holds: Default::default(),
         withheld: Default::default(),
         planning: Default::default(),
         stall: Default::default(),
@@ -148,6 +149,7 @@ fn context(environment: Environment, settings: Settings) -> (Arc<Context>, Outbo
 async fn lead(cx: &Arc<Context>, outbox: Outbox, ready: &AtomicBool, tasks: &mut JoinSet<()>) -> Result<()> {
     observe::describe_cluster(cx);
     cache::watch_all(cx.api.client(), &cx.cache, tasks);
+    cache::watch_config_map(cx.api.client(), &cx.cache, cx.settings.device_plugin_config_map.as_ref(), tasks);
     spawn(cx, tasks, |cx| async move { outbox.deliver(&cx.api, cx.clock).await });
     spawn(cx, tasks, |cx| async move { cx.stall.report(&cx.cache, &cx.metrics).await });
     spawn(cx, tasks, |cx| async move { cx.inventory.run().await });

@@ -5,10 +5,13 @@ use std::{
     time::Duration,
 };
 
+use tenon_model::ObjectKey;
+
 #[derive(Clone, Debug, PartialEq)]
 pub struct Settings {
     pub policy: tenon_policy::Settings,
     pub system_namespace: String,
+    pub device_plugin_config_map: Option<ObjectKey>,
     pub bind_address: IpAddr,
     pub metrics_port: u16,
     pub health_probe_port: u16,
@@ -34,6 +37,7 @@ impl Default for Settings {
         Self {
             policy: tenon_policy::Settings::default(),
             system_namespace: "kube-system".to_owned(),
+            device_plugin_config_map: None,
             bind_address: Ipv6Addr::UNSPECIFIED.into(),
             metrics_port: 8080,
             health_probe_port: 8081,

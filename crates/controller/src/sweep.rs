@@ -3,34 +3,27 @@
 //! The cache and EC2's list only name suspects. Nothing is ended until a second, direct reading agrees, and a reading
 //! that fails ends the pass.
 
-use std::{
-    collections::{BTreeSet, HashSet},
-    sync::Arc,
-    time::Duration,
-};
+use std::{collections::BTreeSet, sync::Arc, time::Duration};
 
 use async_trait::async_trait;
-use jiff::Timestamp;
-use k8s_openapi::api::core::v1 as core;
 use tenon_api::{
     Condition,
-    nodeclaim::{INITIALIZED, LAUNCHED, REGISTERED},
+    nodeclaim::{INITIALIZED, REGISTERED},
 };
-use tenon_cloud::{ErrorKind, Instance, InstanceState, instance_id};
+use tenon_cloud::{Instance, instance_id};
 use tenon_metrics::Counter;
-use tenon_model::{Machine, Node, NodeClaim, Snapshot};
-use tenon_policy::time::elapsed;
-use tracing::{info, warn};
+use tenon_model::NodeClaim;
+use tenon_policy::{
+    launch::Record,
+    removal::Wish,
+    sweep::{is_ending, unclaimed, without_instance},
+    time::{before, elapsed},
+};
+use tracing::warn;
 
 use crate::{
-    Context, Result, cache,
-    launch::Record,
-    lifecycle::{self, Ending, has_finalizer},
-    runtime::{
-        events::{Event, Subject},
-        jobs::Jobs,
-        reconciler::Reconciler,
-    },
+    Context, Result, cache, claims, removal,
+    runtime::{jobs::Jobs, reconciler::Reconciler},
 };
 
 static SWEPT: Counter = Counter::new("tenon_swept", "Instances, NodeClaims and launch templates that were left behind");
@@ -56,42 +49,16 @@ impl Reconciler for Sweeper {
 
 async fn sweep_machines(cx: Arc<Context>) -> Result<Duration> {
     // Instances are listed first: a claim always has its record before its instance exists.
-    let settled = cx.now().checked_sub(cx.settings.instance_visibility_delay).unwrap_or(Timestamp::MIN);
+    let settled = before(cx.now(), cx.settings.instance_visibility_delay);
     let instances = cx.cloud.instances().await?;
-    let (unclaimed, bereft) = {
+    let (unclaimed, lost) = {
         let snapshot = cx.cache.snapshot();
-        (unclaimed(&snapshot, &instances, settled), bereft(&snapshot, &instances, settled))
+        (unclaimed(&snapshot, &instances, settled), without_instance(&snapshot, &instances, settled))
     };
-    let claims = bereft.iter().map(|(claim, is_ready)| release(&cx, claim, *is_ready));
+    let claims = lost.iter().map(|(claim, is_ready)| release(&cx, claim, *is_ready));
     let (ended, released) = tokio::join!(end(&cx, unclaimed), futures::future::join_all(claims));
     released.into_iter().chain([ended]).collect::<Result<()>>()?;
     Ok(cx.settings.sweep_interval)
-}
-
-/// Instances from before `settled` that no NodeClaim names, by their id or by their launch's token.
-fn unclaimed<'a>(snapshot: &Snapshot, instances: &'a [Instance], settled: Timestamp) -> Vec<&'a Instance> {
-    let claims = || snapshot.node_claims.values();
-    let ids: HashSet<_> = claims().filter_map(|claim| instance_id(claim.provider_id()?)).collect();
-    let tokens: HashSet<_> = claims().filter_map(|claim| Some(Record::of(claim)?.request.token)).collect();
-    let is_claimed =
-        |it: &Instance| ids.contains(&*it.id) || it.launch_token.as_ref().is_some_and(|it| tokens.contains(it));
-    instances.iter().filter(|it| it.launched_at < settled && !is_ending(it) && !is_claimed(it)).collect()
-}
-
-/// NodeClaims launched before `settled` whose instance is not listed, and whether their Node is Ready.
-fn bereft(snapshot: &Snapshot, instances: &[Instance], settled: Timestamp) -> Vec<(NodeClaim, bool)> {
-    let alive: HashSet<_> = instances.iter().filter(|it| !is_ending(it)).map(|it| it.id.as_str()).collect();
-    let suspect = |machine: Machine| {
-        let claim = machine.claim.filter(|claim| claim.is_managed() && claim.deletion().is_none())?;
-        let is_listed = alive.contains(instance_id(claim.provider_id()?)?);
-        let is_settled = claim.condition(LAUNCHED)?.since() < settled;
-        (is_settled && !is_listed).then(|| (claim.clone(), machine.node.is_some_and(Node::is_ready)))
-    };
-    snapshot.machines().into_iter().filter_map(suspect).collect()
-}
-
-fn is_ending(instance: &Instance) -> bool {
-    matches!(instance.state, InstanceState::ShuttingDown | InstanceState::Terminated)
 }
 
 async fn end(cx: &Context, suspects: Vec<&Instance>) -> Result<()> {
@@ -107,21 +74,8 @@ async fn end(cx: &Context, suspects: Vec<&Instance>) -> Result<()> {
 }
 
 async fn end_one(cx: &Context, instance: &Instance) -> Result<()> {
-    let is_its = |node: &&Arc<Node>| node.provider_id.as_deref().and_then(instance_id) == Some(&instance.id);
-    let node = cx.cache.snapshot().nodes.values().find(is_its).cloned();
-    if node.as_ref().is_some_and(|node| node.deletion.is_some() && has_finalizer(&node.finalizers)) {
+    if !removal::end_orphan(cx, &instance.id).await? {
         return Ok(());
-    }
-    // Deleting a Node that has the finalizer drains it first, and then ends the instance.
-    if node.as_ref().is_none_or(|node| !has_finalizer(&node.finalizers)) {
-        cx.leadership.check()?;
-        match cx.cloud.terminate(&instance.id).await {
-            Err(error) if error.kind == ErrorKind::NotFound => {}
-            outcome => outcome?,
-        }
-    }
-    if let Some(node) = node {
-        cx.api.delete::<core::Node>(&node.name, &node.uid).await?;
     }
     let age = elapsed(instance.launched_at, cx.now()).as_secs();
     warn!(
@@ -141,18 +95,17 @@ async fn release(cx: &Context, claim: &NodeClaim, node_is_ready: bool) -> Result
             let reason = instance.state_reason.map(|reason| format!(" ({reason})")).unwrap_or_default();
             format!("instance {id} is {}{reason}", instance.state)
         }
-        // A kubelet that still reports is better evidence than EC2's silence.
-        None if !node_is_ready => format!("EC2 no longer knows instance {id}"),
+        // A kubelet that still reports is better evidence than EC2's silence. So is none, while EC2 may only be slow
+        // to list a new instance: the deadline for registration deals with that.
+        None if claim.is(REGISTERED) && !node_is_ready => format!("EC2 no longer knows instance {id}"),
         _ => return Ok(()),
     };
     cx.metrics.count(&SWEPT, &[("kind", "nodeclaim")]);
     if let Some(stage) = [REGISTERED, INITIALIZED].into_iter().find(|stage| !claim.is(stage)) {
-        let ending = Ending::fruitless(Condition::failed(stage, "InstanceEnded", message), "garbage_collected");
-        return lifecycle::give_up(cx, claim, ending).await;
+        claims::strike(cx, claim, "InstanceEnded", &message).await;
+        claims::report(cx, claim, Condition::failed(stage, "InstanceEnded", &message), false).await?;
     }
-    info!(nodeclaim = claim.name, cause = message, "deleting a NodeClaim that has no instance");
-    cx.events.publish(Event::warning(Subject::claim(claim), "InstanceEnded", message));
-    lifecycle::delete(cx, claim, "garbage_collected").await
+    removal::wish(cx, claim, Wish::instance_ended(message, cx.now())).await.map(drop)
 }
 
 async fn sweep_templates(cx: Arc<Context>) -> Result<Duration> {

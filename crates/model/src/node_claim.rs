@@ -5,6 +5,7 @@ use std::{
     mem::take,
     ops::Deref,
     sync::Arc,
+    time::Duration,
 };
 
 use compact_str::CompactString;
@@ -151,6 +152,16 @@ impl NodeClaim {
     /// The NodeClaims whose pods a move launched it for, in any stage. They may have gone.
     pub fn replaces(&self) -> impl Iterator<Item = &str> + Clone {
         [keys::REPLACES, keys::AWAITS].into_iter().filter_map(|key| self.annotation(key)).flat_map(|all| all.split(','))
+    }
+
+    /// Its `terminationGracePeriod`.
+    pub fn grace_period(&self) -> Option<Duration> {
+        self.spec().termination_grace_period.as_ref().map(|period| period.get())
+    }
+
+    /// An annotation that holds a time in RFC 3339.
+    pub fn time(&self, annotation: &str) -> Option<Timestamp> {
+        self.annotation(annotation)?.parse().ok()
     }
 
     pub fn created(&self) -> Option<Timestamp> {

@@ -13,13 +13,15 @@ use tenon_catalog::{InstanceType, labels::is_decided_by_offering};
 use tenon_cloud::{CloudError, Instance, LaunchOutcome, LaunchSpec};
 use tenon_metrics::Counter;
 use tenon_model::{NodeClaim, Resources};
-use tenon_policy::time::elapsed;
+use tenon_policy::{
+    launch::Record,
+    machine::{add_finalizer, set_condition},
+    time::elapsed,
+};
 use tracing::info;
 
-use super::Record;
 use crate::{
     Context, Result,
-    lifecycle::{add_finalizer, set_condition},
     runtime::events::{Event, Subject},
 };
 

@@ -1,10 +1,9 @@
 //! Gives each NodeClaim exactly one instance, across crashes and lost replies.
 //!
-//! This file groups equal NodeClaims into launches and finds the launches that were interrupted. `record` is what
+//! This file groups equal NodeClaims into launches and finds the launches that were interrupted. Their [`Record`] is what
 //! survives a crash, and `fleet` carries a launch out.
 
 mod fleet;
-mod record;
 
 use std::{
     collections::{BTreeMap, HashMap},
@@ -17,16 +16,15 @@ use tenon_api::{Condition, ConditionStatus, Conditions, EC2NodeClass, condition:
 use tenon_catalog::ClassTypes;
 use tenon_cloud::{LaunchSpec, NothingToLaunch, record_batch};
 use tenon_model::{NodeClaim, Snapshot};
+use tenon_policy::{launch::Record, lifecycle::Ending};
 use tokio::time::Instant;
 
 use crate::{
     Context, Result,
     cache::CATALOG,
-    lifecycle::{self, Ending},
+    claims, removal,
     runtime::{jobs::Jobs, reconciler::Reconciler},
 };
-
-pub(crate) use self::record::Record;
 
 const STEP: &str = "launch";
 /// Every member's record names all the others, so the cost of a launch grows with the square of this.
@@ -174,11 +172,10 @@ fn usable_class<'a>(snapshot: &'a Snapshot, claim: &NodeClaim) -> Result<&'a EC2
 
 async fn refuse(cx: Arc<Context>, claim: Arc<NodeClaim>, obstacle: Obstacle) -> Result<Duration> {
     match obstacle {
-        Obstacle::GiveUp(ending) => lifecycle::give_up(&cx, &claim, *ending).await?,
+        Obstacle::GiveUp(ending) => removal::give_up(&cx, &claim, *ending).await?,
         Obstacle::Wait(message) => {
             let waiting = Condition::unknown(LAUNCHED, "NodeClassNotReady", message);
-            let now = cx.now();
-            cx.api.edit_claim(&claim, |claim| lifecycle::set_condition(claim, waiting.clone(), now)).await?;
+            claims::report(&cx, &claim, waiting, false).await?;
         }
     }
     Ok(Duration::from_millis(500))

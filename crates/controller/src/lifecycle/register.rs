@@ -2,8 +2,8 @@
 
 use std::{sync::Arc, time::Duration};
 
-use k8s_openapi::{api::core::v1 as core, apimachinery::pkg::apis::meta::v1::OwnerReference};
-use kube::{Resource, ResourceExt};
+use k8s_openapi::api::core::v1 as core;
+use kube::ResourceExt;
 use tenon_api::{
     self as api, Condition, keys,
     nodeclaim::{LAUNCHED, REGISTERED},
@@ -11,18 +11,22 @@ use tenon_api::{
 use tenon_catalog::labels::{PLACEMENT_GROUP_ID, PLACEMENT_GROUP_PARTITION};
 use tenon_cloud::instance_id;
 use tenon_metrics::Counter;
-use tenon_model::{Node, NodeClaim};
-use tenon_policy::purpose::{Opening, Purpose};
+use tenon_model::{Closure, Node, NodeClaim};
+use tenon_policy::{
+    brake::NODE_DELETED,
+    lifecycle::{TAGGED, time_since},
+    machine::{is_stalled, set_condition},
+    purpose::{Opening, Purpose},
+    removal::Wish,
+};
 use tracing::info;
 
-use super::{add_finalizer, decide::time_since, set_condition};
 use crate::{
-    Context, Result, brake, opening,
+    Context, Result,
+    claims::strike,
+    removal,
     runtime::events::{Event, Subject},
 };
-
-/// On a NodeClaim, once its instance carries the names of the claim and the node.
-pub(super) const TAGGED: &str = "karpenter.k8s.aws/tagged";
 
 static CREATED: Counter = Counter::new("karpenter_nodes_created", "Nodes that registered");
 
@@ -43,7 +47,7 @@ pub(super) async fn register(cx: Arc<Context>, claim: Arc<NodeClaim>, node: Arc<
     let waits =
         Purpose::of(&claim).is_some_and(|purpose| matches!(purpose.opening, Opening::Nominated | Opening::InTurn));
     let hold = is_new && (waits && !cx.settings.policy.node_hold_duration.is_zero() || claim.seats().is_some());
-    if cx.api.update(&node.name, |node| adopt(node, &claim.to_api(), hold)).await?.is_none() {
+    if !removal::register(&cx, &node.name, &claim, hold.then_some(Closure::Turn)).await? {
         return Ok(Duration::from_secs(1));
     }
     let now = cx.now();
@@ -78,42 +82,6 @@ async fn has_partition(cx: &Context, claim: &NodeClaim) -> Result<bool> {
     cx.api.edit_claim(claim, label).await.map(|_| false)
 }
 
-/// One write lifts the taint that kept pods off and sets the cordon, so that no pod gets in between.
-fn adopt(node: &mut core::Node, claim: &api::NodeClaim, hold: bool) {
-    if node.metadata.deletion_timestamp.is_some() {
-        return;
-    }
-    add_finalizer(&mut node.metadata);
-    if node.labels().contains_key(keys::REGISTERED) {
-        return;
-    }
-    let owner = claim.owner_ref(&()).map(|owner| OwnerReference { block_owner_deletion: Some(true), ..owner });
-    let owner = owner.filter(|owner| node.owner_references().iter().all(|other| other.uid != owner.uid));
-    node.owner_references_mut().extend(owner);
-    node.labels_mut().extend(claim.labels().clone());
-    node.labels_mut().insert(keys::REGISTERED.to_owned(), "true".to_owned());
-    let is_for_node = |(key, _): &(String, String)| {
-        ![keys::LAUNCH, keys::PURPOSE, "kubectl.kubernetes.io/last-applied-configuration"].contains(&key.as_str())
-    };
-    node.annotations_mut().extend(claim.annotations().clone().into_iter().filter(is_for_node));
-
-    let syncs_taints = node.labels().get(keys::DO_NOT_SYNC_TAINTS).is_none_or(|value| value != "true");
-    let taints = node.spec.get_or_insert_default().taints.get_or_insert_default();
-    // A kubelet that set the unregistered taint set the startup taints too. One that is missing has been removed by
-    // its owner already, and nothing would remove it again.
-    let booted_with_taints = taints.iter().any(|taint| taint.key == keys::UNREGISTERED_TAINT);
-    let startup_taints = claim.spec.startup_taints.iter().filter(|_| !booted_with_taints);
-    taints.retain(|taint| taint.key != keys::UNREGISTERED_TAINT);
-    for taint in claim.spec.taints.iter().chain(startup_taints).filter(|_| syncs_taints) {
-        if !taints.iter().any(|other| other.key == taint.key && other.effect == taint.effect) {
-            taints.push(taint.clone());
-        }
-    }
-    if hold {
-        opening::hold(node);
-    }
-}
-
 pub(super) async fn tag(cx: Arc<Context>, claim: Arc<NodeClaim>) -> Result<Duration> {
     let retry = Ok(Duration::from_secs(10));
     let Some(id) = claim.provider_id().and_then(instance_id) else { return retry };
@@ -132,9 +100,9 @@ pub(super) async fn follow_node(cx: Arc<Context>, claim: Arc<NodeClaim>) -> Resu
         return Ok(Duration::from_secs(10));
     }
     info!(nodeclaim = claim.name, "its Node was deleted");
-    if !claim.is_initialized() && !brake::is_stalled(&claim) {
-        brake::strike(&cx, &claim, "NodeDeleted", "its Node was deleted before it had initialized").await?;
+    if !claim.is_initialized() && !is_stalled(&claim) {
+        strike(&cx, &claim, NODE_DELETED, "its Node was deleted before it had initialized").await;
     }
-    cx.api.delete::<api::NodeClaim>(&claim.name, &claim.uid).await?;
+    removal::wish(&cx, &claim, Wish::node_deleted()).await?;
     Ok(Duration::from_secs(1))
 }

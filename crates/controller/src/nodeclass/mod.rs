@@ -1,8 +1,7 @@
 //! Keeps each EC2NodeClass's status true, and holds a deleted class until its nodes have gone.
 //!
-//! `resolve` asks AWS what a class selects; `hash` marks NodeClaims with the class that they were made from.
+//! `resolve` asks AWS what a class selects.
 
-mod hash;
 mod resolve;
 
 use std::{
@@ -16,6 +15,7 @@ use kube::ResourceExt;
 use tenon_api::{self as api, EC2NodeClass, keys, nodeclaim::DRIFTED};
 use tenon_cloud::ErrorKind;
 use tenon_model::{NodeClaim, NodeClass, Snapshot};
+use tenon_policy::nodeclass::{HASH_VERSION, hash_annotations};
 use tokio::sync::Mutex;
 
 use self::resolve::Memory;
@@ -27,8 +27,6 @@ use crate::{
         reconciler::Reconciler,
     },
 };
-
-pub use self::hash::{HASH_VERSION, hash, stamp};
 
 const PROFILE_SWEEP_EVERY: Duration = Duration::from_mins(30);
 const REMIND_EVERY: Duration = Duration::from_mins(10);
@@ -92,7 +90,7 @@ fn has_foreign_hash(claim: &NodeClaim) -> bool {
 async fn restamp(cx: Arc<Context>, claim: Arc<NodeClaim>, class: Arc<NodeClass>) -> Result<Duration> {
     let stamp = |claim: &mut api::NodeClaim| {
         let drifted = claim.condition(DRIFTED).is_some_and(|drift| drift.is_true() && drift.reason == "NodeClassDrift");
-        let annotations = hash::hash_annotations(&class.object.spec).into_iter();
+        let annotations = hash_annotations(&class.object.spec).into_iter();
         claim.annotations_mut().extend(annotations.filter(|(key, _)| !drifted || key != keys::NODE_CLASS_HASH));
     };
     cx.api.edit_claim(&claim, stamp).await?;

@@ -13,9 +13,9 @@ use tenon_api::{
 use tenon_catalog::ExpressionError;
 use tenon_cloud::{CloudError, CloudResult, LaunchSpec, digest};
 use tenon_model::NodeClass;
+use tenon_policy::nodeclass::{hash_annotations, reclaimed_at};
 use tokio::{sync::Mutex, time::Instant};
 
-use super::hash::hash_annotations;
 use crate::{
     Context, Result,
     runtime::events::{Event, Subject},
@@ -135,15 +135,11 @@ async fn instance_profile(cx: &Context, class: &EC2NodeClass) -> CloudResult<Opt
     }
 }
 
-/// EC2 starts ending a Capacity Block's instances 30 minutes before its end, and an UltraServer's 60. Ten more
-/// minutes are for draining.
+/// A Capacity Block's last ten minutes are for draining.
 fn state(reservation: &CapacityReservation, now: Timestamp) -> ReservationState {
-    let family = reservation.instance_type.split('.').next().unwrap_or_default();
-    let is_ultraserver = family.starts_with("p6e") || (family.starts_with("trn") && family.ends_with('u'));
-    let notice = SignedDuration::from_mins(if is_ultraserver { 70 } else { 40 });
-    let ends_soon = reservation.end_time.as_ref().is_some_and(|end| end.0.duration_since(now) <= notice);
-    let is_block = reservation.reservation_type == ReservationType::CapacityBlock;
-    if is_block && ends_soon { ReservationState::Expiring } else { ReservationState::Active }
+    let ends_soon =
+        reclaimed_at(reservation).is_some_and(|end| end.duration_since(now) <= SignedDuration::from_mins(10));
+    if ends_soon { ReservationState::Expiring } else { ReservationState::Active }
 }
 
 async fn validate(cx: &Context, class: EC2NodeClass, verdicts: &mut Verdicts, memory: &mut Memory) {

@@ -1,24 +1,17 @@
 //! Turns pending pods into NodeClaims.
 //!
-//! This file batches pods and acts. `decide` is the pure half, `claim` makes the NodeClaims, and `report` tells users.
+//! This file batches pods and acts, and `report` tells users.
 
-mod claim;
-mod decide;
 mod report;
 
-use std::{
-    collections::{HashMap, HashSet},
-    sync::Arc,
-    time::Duration,
-};
+use std::{collections::HashSet, sync::Arc, time::Duration};
 
 use async_trait::async_trait;
 use futures::FutureExt;
-use jiff::Timestamp;
-use parking_lot::Mutex;
 use tenon_api::keys;
 use tenon_metrics::Histogram;
-use tenon_model::{ObjectKey, Snapshot};
+use tenon_model::Snapshot;
+use tenon_policy::provision::{Decision, Placements, claim_for, decide, wasted};
 use tokio::{
     sync::Notify,
     time::{Instant, timeout_at},
@@ -26,15 +19,12 @@ use tokio::{
 
 use self::report::Reporter;
 use crate::{
-    Context, Result, brake,
+    Context, Result,
     cache::{CATALOG, UNSCHEDULABLE_POD},
-    headroom, opening,
+    claims::{create, strike},
+    headroom,
     runtime::{jobs::Jobs, reconciler::Reconciler},
-};
-
-pub use self::{
-    claim::{claim_for, create, purpose},
-    decide::{Decision, decide, options},
+    topics::{FILLING, HEADROOM, HOLDS, PLANNED},
 };
 
 /// While pods wait, a change to anything but pods is planned for this soon, and no change at all this often.
@@ -46,21 +36,6 @@ const LATEST_SURVEY: Duration = Duration::from_mins(10);
 
 static PLANNING: Histogram =
     Histogram::seconds("karpenter_scheduler_scheduling_duration_seconds", "Time that a plan took");
-
-/// Where the last plan put the pending pods, by NodeClaim. After a restart the first plan fills it again.
-#[derive(Default)]
-pub struct Placements(Mutex<(Timestamp, HashMap<String, Vec<ObjectKey>>)>);
-
-impl Placements {
-    pub fn pods_for(&self, claim: &str) -> Vec<ObjectKey> {
-        self.0.lock().1.get(claim).cloned().unwrap_or_default()
-    }
-
-    /// The plan has seen all that the cache held at this moment.
-    pub fn as_of(&self) -> Timestamp {
-        self.0.lock().0
-    }
-}
 
 pub(crate) struct Provisioner {
     arrivals: Arc<Notify>,
@@ -82,8 +57,9 @@ impl Reconciler for Provisioner {
         &[
             UNSCHEDULABLE_POD,
             CATALOG,
-            headroom::HEADROOM,
-            opening::FILLING,
+            HEADROOM,
+            FILLING,
+            HOLDS,
             "ProvisioningRequest",
             "NodePool",
             "EC2NodeClass",
@@ -151,7 +127,7 @@ impl Provisioner {
         let started = cx.now();
         let (snapshot, decision) = loop {
             let (snapshot, decision) = plan(cx).await?;
-            if !self.strike_wasted(cx, &snapshot, &decision).await? {
+            if !self.strike_wasted(cx, &snapshot, &decision).await {
                 break (snapshot, decision);
             }
         };
@@ -165,7 +141,8 @@ impl Provisioner {
 
         let existing = decision.plan.existing.iter().filter_map(|it| Some((it.claim.clone()?, it.pods.clone())));
         let new = created.iter().filter_map(|(node, name)| Some((name.as_ref().ok()?.clone(), node.pods.clone())));
-        *cx.placements.0.lock() = (started, existing.chain(new).collect());
+        *cx.placements.lock() = Arc::new(Placements { as_of: started, by_claim: existing.chain(new).collect() });
+        cx.cache.announce(PLANNED);
         self.had_work = !decision.launches.is_empty()
             || !decision.deferred.is_empty()
             || !decision.buffers.is_empty()
@@ -184,18 +161,18 @@ impl Provisioner {
     }
 
     /// Tells whether a brake may have changed, and with it the plan.
-    async fn strike_wasted(&mut self, cx: &Context, snapshot: &Snapshot, decision: &Decision) -> Result<bool> {
+    async fn strike_wasted(&mut self, cx: &Context, snapshot: &Snapshot, decision: &Decision) -> bool {
         self.struck.retain(|name| snapshot.node_claims.contains_key(name));
         let before = self.struck.len();
-        for claim in decide::wasted(snapshot, decision) {
+        for claim in wasted(snapshot, decision) {
             if !self.struck.contains(&claim.name) {
                 let node = claim.node_name().unwrap_or_default();
                 let cause = format!("Node {node} joined, but the pods that it was bought for cannot run on it");
-                brake::strike(cx, claim, "PodsNotBound", &cause).await?;
+                strike(cx, claim, "PodsNotBound", &cause).await;
                 self.struck.insert(claim.name.clone());
             }
         }
-        Ok(self.struck.len() > before)
+        self.struck.len() > before
     }
 }
 
@@ -203,8 +180,8 @@ async fn plan(cx: &Arc<Context>) -> Result<(Arc<Snapshot>, Decision)> {
     let (clock, cx) = (cx.clock, Arc::clone(cx));
     let plan = move || {
         let (snapshot, started) = (cx.cache.snapshot(), Instant::now());
-        let serves_dra = cx.cache.serves("ResourceSlice");
-        let decision = decide(&snapshot, &cx.inventory.catalog(), &cx.settings.policy, serves_dra, cx.now());
+        let decision =
+            decide(&snapshot, &cx.inventory.catalog(), &cx.settings.policy, &cx.options(&snapshot), cx.now());
         cx.metrics.time(&PLANNING, &[("controller", "provisioner")], started.elapsed());
         (snapshot, decision)
     };

@@ -5,9 +5,9 @@ use std::{collections::BTreeMap, time::Duration};
 use tenon_metrics::{Gauge, owned};
 use tenon_model::{ObjectKey, ObjectRef, Snapshot};
 use tenon_planner::{NewNode, Warning};
+use tenon_policy::provision::Decision;
 use tracing::warn;
 
-use super::Decision;
 use crate::{
     Context, Result,
     runtime::{

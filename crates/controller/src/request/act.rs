@@ -3,24 +3,27 @@
 use std::{collections::BTreeMap, sync::Arc, time::Duration};
 
 use itertools::Itertools;
-use k8s_openapi::api::core::v1 as core;
 use kube::ResourceExt;
 use tenon_api::{
     self as api, Condition, ConditionStatus, Conditions, keys,
     provisioning_request::{ACCEPTED, BOOKING_DETAIL, BOOKING_EXPIRED, FAILED, PROVISIONED, ZONE_DETAIL},
 };
 use tenon_catalog::Catalog;
-use tenon_model::{Attempt, NodeClaim, ObjectKey, ProvisioningRequest, RequestClass, Snapshot};
+use tenon_model::{Attempt, Closure, Labels, NodeClaim, ObjectKey, ProvisioningRequest, RequestClass, Snapshot};
 use tenon_planner::{
     Options,
     gang::{self, Bookings, Denial, Grant},
 };
 use tenon_policy::purpose::{Opening, Purpose};
+use tenon_policy::{
+    provision,
+    removal::Wish,
+    request::{Step, decide},
+};
 use tokio::time::Instant;
 
-use super::decide::{Step, decide};
 use crate::{
-    Context, Result, lifecycle, opening, provision,
+    Context, Result, claims, removal,
     runtime::events::{Event, Subject},
 };
 
@@ -40,7 +43,7 @@ async fn consult<T: Send + 'static>(
         let (snapshot, now) = (cx.cache.snapshot(), cx.now());
         let request = Arc::clone(snapshot.provisioning_requests.get(&key)?);
         Bookings::of(&snapshot).named(&request.booking()).filter(|booking| decide(booking, now) == step)?;
-        let options = provision::options(&snapshot, &cx.settings.policy, cx.cache.serves("ResourceSlice"), now);
+        let options = cx.options(&snapshot);
         let answer = ask(&snapshot, &cx.inventory.catalog(), &options, &request);
         Some((snapshot, request, answer))
     };
@@ -79,7 +82,7 @@ async fn buy(cx: &Context, snapshot: &Snapshot, request: &ProvisioningRequest, g
     };
     if write(cx, request, Some(&attempt), progress(&attempt, 0), &BTreeMap::new()).await? {
         // If one is refused, the next pass finds the attempt short and gives it up.
-        provision::create(cx, claims, "provisioned").await.into_iter().collect::<Result<Vec<_>>>()?;
+        claims::create(cx, claims, "provisioned").await.into_iter().collect::<Result<Vec<_>>>()?;
     }
     Ok(())
 }
@@ -128,9 +131,8 @@ pub(super) async fn confirm(cx: Arc<Context>, key: ObjectKey) -> Result<Duration
     let mut details = BTreeMap::new();
     if request.class == Some(RequestClass::AtomicScaleUp) {
         for node in attempt.seats.keys() {
-            let label =
-                |node: &mut core::Node| drop(node.labels_mut().insert(keys::BOOKED_FOR.to_owned(), booking.clone()));
-            cx.api.update(node, label).await?;
+            let label = |labels: &mut Labels| drop(labels.insert(keys::BOOKED_FOR.to_owned(), booking.clone()));
+            cx.api.label_node(node, label).await?;
         }
         details.insert(BOOKING_DETAIL.to_owned(), booking.clone());
     }
@@ -174,13 +176,8 @@ pub(super) async fn end_booking(cx: Arc<Context>, request: ProvisioningRequest) 
 /// Deletes a node that no pod can have reached. One that was opened becomes an ordinary node, for consolidation to judge.
 pub(super) async fn release(cx: Arc<Context>, claim: NodeClaim) -> Result<Duration> {
     let node = claim.node_name().and_then(|name| cx.cache.snapshot().nodes.get(name).cloned());
-    let is_unused = match &node {
-        Some(node) => opening::is_held(node) && !cx.cache.pods_on(&node.name).iter().any(|pod| lifecycle::is_work(pod)),
-        None => true,
-    };
-    if is_unused {
-        lifecycle::delete(&cx, &claim, "booking_released").await?;
-    } else {
+    let was_opened = node.is_some_and(|node| !node.is_closed_for(Closure::Turn));
+    if was_opened || !removal::wish(&cx, &claim, Wish::unused("booking_released")).await? {
         cx.api.edit_claim(&claim, |claim| drop(claim.annotations_mut().remove(keys::SEATS))).await?;
     }
     Ok(SOON)

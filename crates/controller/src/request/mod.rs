@@ -4,27 +4,22 @@
 //! names mean the same whether EC2 ran out, a node never joined or the controller crashed: the rest are released and
 //! the next attempt starts. The nodes stay cordoned all the while, so releasing them evicts nothing.
 //!
-//! `decide` is the pure half, and `act` carries its steps out.
+//! `act` carries out the steps that the policy decides on.
 
 mod act;
-mod decide;
 
 use std::{sync::Arc, time::Duration};
 
 use async_trait::async_trait;
-use jiff::Timestamp;
-use tenon_model::{Machine, Snapshot};
+use tenon_model::Snapshot;
 use tenon_planner::gang::{Booking, Bookings, in_order_of_arrival};
-use tenon_policy::time::elapsed;
+use tenon_policy::request::{Step, decide};
 
-use self::decide::{Step, decide};
 use crate::{
     Context, Result,
     runtime::{jobs::Jobs, reconciler::Reconciler},
 };
 
-/// How long a booked node waits for the request's pods to be pointed at it, once the first exists.
-const NOMINATION_GRACE: Duration = Duration::from_secs(5);
 /// While a request waits, its deadline is looked at this often.
 const RECHECK: Duration = Duration::from_secs(2);
 
@@ -79,13 +74,4 @@ fn free_leftovers(cx: &Arc<Context>, jobs: &mut Jobs, snapshot: &Snapshot, booki
             jobs.start("release", &claim.name, act::release(Arc::clone(cx), (**claim).clone()));
         }
     }
-}
-
-/// Whether a machine must stay cordoned for a request. A pod that is not nominated could lose its seat to any other.
-pub(crate) fn keeps_closed(cx: &Context, bookings: &Bookings<'_>, machine: &Machine<'_>, now: Timestamp) -> bool {
-    let Some((claim, (name, _))) = machine.claim.and_then(|claim| Some((claim, claim.seats()?))) else { return false };
-    let first_pod = bookings.named(name).and_then(|booking| booking.consumers.iter().filter_map(|it| it.created).min());
-    let awaits_nomination = first_pod.is_some_and(|created| elapsed(created, now) < NOMINATION_GRACE)
-        && cx.placements.pods_for(&claim.name).is_empty();
-    bookings.is_closed(machine) || awaits_nomination
 }

@@ -1,23 +1,24 @@
 //! Reads and writes of single objects.
 //!
 //! Every write is refused once the Lease has lapsed, has a timeout, and puts its result into the cache, so that the
-//! next pass sees it without waiting for the watch.
+//! next pass sees it without waiting for the watch. What can disrupt a pod needs a `Permit`, which only `removal` has.
 
 use std::{collections::HashSet, fmt, sync::Arc, time::Duration};
 
 use http::{Method, header::CONTENT_TYPE};
-use kube::{Client, Resource};
+use k8s_openapi::api::core::v1 as core;
+use kube::{Client, Resource, ResourceExt};
 use parking_lot::Mutex;
 use serde::{Serialize, de::DeserializeOwned};
 use serde_json::{Map, Value, json};
 use tenon_api as api;
 use tenon_cloud::digest;
 use tenon_metrics::{Counter, Histogram, Metrics};
-use tenon_model::{NodeClaim, ObjectKey};
+use tenon_model::{Labels, NodeClaim, ObjectKey};
 use tokio::{sync::Semaphore, time::Instant};
 
 use super::{leader::Leadership, rate::RateLimit};
-use crate::{Error, Result, Settings, cache::Cache};
+use crate::{Error, Result, Settings, cache::Cache, removal::permit::Permit};
 
 const TIMEOUT: Duration = Duration::from_secs(30);
 /// Each request in flight takes a connection of its own.
@@ -32,10 +33,21 @@ static REQUESTS: Counter = Counter::new("client_go_request", "Requests to the AP
 static REQUEST_TIME: Histogram =
     Histogram::seconds("client_go_request_duration_seconds", "Time that those requests took");
 
-/// A kind that can be read and written.
+/// A kind that can be read and created.
 pub trait Object: Resource<DynamicType = ()> + Clone + Serialize + DeserializeOwned + Send + Sync {}
 
 impl<K: Resource<DynamicType = ()> + Clone + Serialize + DeserializeOwned + Send + Sync> Object for K {}
+
+/// A kind that any loop may edit. Node is not one, as an edit could close it.
+pub trait Editable: Object {}
+
+impl Editable for core::Pod {}
+impl Editable for api::CapacityBuffer {}
+impl Editable for api::DeviceProfile {}
+impl Editable for api::EC2NodeClass {}
+impl Editable for api::NodeOverlay {}
+impl Editable for api::NodePool {}
+impl Editable for api::ProvisioningRequest {}
 
 /// Which object: a name if its kind is cluster-scoped, else an [`ObjectKey`].
 #[derive(Clone, Copy)]
@@ -142,8 +154,8 @@ impl ApiServer {
     }
 
     /// The pods bound to a node, from the API server.
-    pub async fn pods_on(&self, node: &str) -> Result<Vec<k8s_openapi::api::core::v1::Pod>> {
-        let target = Target::new::<k8s_openapi::api::core::v1::Node>(node.into());
+    pub async fn pods_on(&self, node: &str) -> Result<Vec<core::Pod>> {
+        let target = Target::new::<core::Node>(node.into());
         let path = format!("/api/v1/pods?fieldSelector=spec.nodeName%3D{node}");
         let list = self.send("list the pods of", &target, Method::GET, path, None).await?;
         Ok(serde_json::from_str::<kube::core::ObjectList<_>>(&list)?.items)
@@ -160,7 +172,7 @@ impl ApiServer {
     /// Applies `change` to `object`, usually the cache's copy, and writes what differs: first the object, then its
     /// status. If the copy proves stale, `change` is applied to a fresh one. Writes nothing if nothing differs.
     /// Returns the result, or `None` if the object has gone or another has taken its name.
-    pub async fn edit<K: Object>(&self, object: &K, change: impl FnMut(&mut K) + Send) -> Result<Option<K>> {
+    pub async fn edit<K: Editable>(&self, object: &K, change: impl FnMut(&mut K) + Send) -> Result<Option<K>> {
         let _turn = self.edits.acquire().await;
         Box::pin(self.apply(object, change)).await
     }
@@ -206,7 +218,7 @@ impl ApiServer {
     }
 
     /// [`edit`](Self::edit), for a kind of which the cache keeps no whole copy.
-    pub async fn update<'a, K: Object>(
+    pub async fn update<'a, K: Editable>(
         &self,
         id: impl Into<Id<'a>>,
         change: impl FnMut(&mut K) + Send,
@@ -217,20 +229,41 @@ impl ApiServer {
         }
     }
 
+    /// Changes a Node's labels. Tells whether it exists.
+    pub async fn label_node(&self, name: &str, mut change: impl FnMut(&mut Labels) + Send) -> Result<bool> {
+        self.apply_to_node(name, |node| change(node.labels_mut())).await
+    }
+
+    /// Changes anything of a Node. Tells whether it exists.
+    pub(crate) async fn edit_node(
+        &self,
+        _: &Permit,
+        name: &str,
+        change: impl FnMut(&mut core::Node) + Send,
+    ) -> Result<bool> {
+        self.apply_to_node(name, change).await
+    }
+
+    async fn apply_to_node(&self, name: &str, change: impl FnMut(&mut core::Node) + Send) -> Result<bool> {
+        let Some(node) = self.get(name).await? else { return Ok(false) };
+        let _turn = self.edits.acquire().await;
+        Ok(Box::pin(self.apply(&node, change)).await?.is_some())
+    }
+
     /// Deletes the object with this UID. That it has already gone is success.
-    pub async fn delete<'a, K: Object>(&self, id: impl Into<Id<'a>>, uid: &str) -> Result<()> {
+    pub(crate) async fn delete<'a, K: Object>(&self, _: &Permit, id: impl Into<Id<'a>>, uid: &str) -> Result<()> {
         self.remove(&Target::new::<K>(id.into()), json!({"preconditions": {"uid": uid}})).await
     }
 
     /// Deletes a pod whatever its budget says, giving it `grace` to stop.
-    pub async fn delete_pod(&self, pod: &ObjectKey, uid: &str, grace: Duration) -> Result<()> {
+    pub(crate) async fn delete_pod(&self, _: &Permit, pod: &ObjectKey, uid: &str, grace: Duration) -> Result<()> {
         let options = json!({"preconditions": {"uid": uid}, "gracePeriodSeconds": grace.as_secs()});
-        self.remove(&Target::new::<k8s_openapi::api::core::v1::Pod>(pod.into()), options).await
+        self.remove(&Target::new::<core::Pod>(pod.into()), options).await
     }
 
     /// A budget's refusal is an error of which [`Error::is_held_by_budget`] is true.
-    pub async fn evict(&self, pod: &ObjectKey, uid: &str) -> Result<()> {
-        let target = Target::new::<k8s_openapi::api::core::v1::Pod>(pod.into());
+    pub(crate) async fn evict(&self, _: &Permit, pod: &ObjectKey, uid: &str) -> Result<()> {
+        let target = Target::new::<core::Pod>(pod.into());
         let eviction = json!({
             "apiVersion": "policy/v1",
             "kind": "Eviction",
@@ -395,7 +428,7 @@ mod tests {
         let settings = Settings { disable_leader_election: true, ..Settings::default() };
         let leadership = Arc::new(Leadership::new(&settings));
         let api = ApiServer::new(client.await, Arc::default(), leadership, Arc::default(), &settings);
-        let refusal = api.evict(&ObjectKey::new("default", "pod"), "uid").await.unwrap_err();
+        let refusal = api.evict(&Permit::for_tests(), &ObjectKey::new("default", "pod"), "uid").await.unwrap_err();
         assert_eq!((refusal.is_held_by_budget(), REQUESTS.load(Ordering::Relaxed)), (true, 2));
     }
 

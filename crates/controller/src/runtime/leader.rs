@@ -3,8 +3,12 @@
 //! A Lease is ours to compete for only if its holder is a Tenon. Karpenter blanks the holder when it stops, even for a
 //! restart, so a blank holder counts as Karpenter's. Tenon therefore steps down by shortening the Lease, not blanking it.
 
-use std::{sync::Arc, time::Duration};
+use std::{
+    sync::{Arc, OnceLock},
+    time::Duration,
+};
 
+use jiff::Timestamp;
 use k8s_openapi::{
     api::coordination::v1::{Lease, LeaseSpec},
     apimachinery::pkg::apis::meta::v1::{MicroTime, ObjectMeta},
@@ -28,11 +32,15 @@ static AWAITING_TAKEOVER: Gauge =
 pub struct Leadership {
     /// `None` without an election.
     term_ends: Option<Mutex<Instant>>,
+    handed_over: OnceLock<Timestamp>,
 }
 
 impl Leadership {
     pub(crate) fn new(settings: &Settings) -> Self {
-        Self { term_ends: (!settings.disable_leader_election).then(|| Mutex::new(Instant::now())) }
+        Self {
+            term_ends: (!settings.disable_leader_election).then(|| Mutex::new(Instant::now())),
+            handed_over: OnceLock::new(),
+        }
     }
 
     pub fn check(&self) -> Result<()> {
@@ -40,6 +48,11 @@ impl Leadership {
             Some(end) if *end.lock() <= Instant::now() => Err(Error::NotLeader),
             _ => Ok(()),
         }
+    }
+
+    /// When the leader before this one last renewed the Lease, if there was one.
+    pub fn handed_over(&self) -> Option<Timestamp> {
+        self.handed_over.get().copied()
     }
 
     fn extend(&self, until: Instant) {
@@ -184,8 +197,14 @@ impl Election {
                 if verdict != Verdict::Take {
                     return Ok(verdict);
                 }
+                let is_anothers = spec.holder_identity.as_ref() != Some(&self.identity);
+                let last_renewal = spec.renew_time.as_ref().map(|time| time.0).filter(|_| is_anothers);
                 let lease = Lease { metadata, spec: Some(self.claimed(spec)) };
-                self.leases.replace(&name, &PostParams::default(), &lease).await
+                let written = self.leases.replace(&name, &PostParams::default(), &lease).await;
+                if let Some(renewal) = last_renewal.filter(|_| written.is_ok()) {
+                    self.leadership.handed_over.get_or_init(|| renewal);
+                }
+                written
             }
         };
         written.map_err(|cause| failed("write", cause))?;

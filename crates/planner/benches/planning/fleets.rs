@@ -9,9 +9,9 @@ use tenon_planner::{
 
 /// Binds pods to new nodes as planned.
 pub(crate) fn launch(snapshot: &mut Snapshot, catalog: &Catalog, launch: Vec<NewNode>) {
-    let (remove, later, onto, pods, terminate_first, overdue) = Default::default();
+    let (remove, later, onto, pods, terminate_first) = Default::default();
     let (reason, price_before) = (Reason::Empty, Price::ZERO);
-    let made = Move { reason, remove, later, price_before, launch, onto, pods, terminate_first, overdue };
+    let made = Move { reason, remove, later, price_before, launch, onto, pods, terminate_first };
     disruption::apply(snapshot, catalog, &[made]);
 }
 

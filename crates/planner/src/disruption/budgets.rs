@@ -1,72 +1,115 @@
-//! How many nodes each pool may lose now.
+//! How many nodes each pool may lose now, and how many pods each PodDisruptionBudget.
 
 use std::collections::BTreeMap;
 
 use jiff::Timestamp;
+use rustc_hash::FxHashSet;
 use tenon_api::{
     keys,
-    nodeclaim::{DISRUPTION_REASON, INITIALIZED, INSTANCE_TERMINATING},
+    nodeclaim::{DISRUPTION_REASON, INITIALIZED, INSTANCE_TERMINATING, REBOOTING},
     nodepool::Budget,
 };
-use tenon_model::{Machine, NodePool, Snapshot};
+use tenon_model::{Machine, NodePool, ObjectKey, Pod, Snapshot};
 
-use super::Reason;
+use super::{Protection, Reason};
 use crate::wanted::is_leaving;
 
-#[derive(Clone, Debug, Default)]
-pub struct Allowances(BTreeMap<String, Allowance>);
-
 #[derive(Clone, Debug)]
+pub struct Allowances<'a> {
+    snapshot: &'a Snapshot,
+    pools: BTreeMap<&'a str, Allowance>,
+    /// By PodDisruptionBudget, its pods on nodes that are leaving. Its status does not count them until they are evicted.
+    promised: BTreeMap<ObjectKey, i32>,
+}
+
+#[derive(Clone, Debug, Default)]
 struct Allowance {
     /// The smallest active budget for each reason. A reason that none names is unlimited.
     caps: Vec<(Reason, usize)>,
-    /// Nodes that are on their way out or not ready, which use up every budget.
-    down: usize,
+    nodes: usize,
+    leaving: usize,
+    not_ready: usize,
 }
 
-impl Allowances {
+impl Allowances<'_> {
+    pub const REASONS: [Reason; 4] = [Reason::Empty, Reason::Underutilized, Reason::Drifted, Reason::Unhealthy];
+
     /// How many more nodes of a pool may go for a reason. `usize::MAX` stands for any number.
     pub fn left(&self, pool: &str, reason: Reason) -> usize {
-        let Some(allowance) = self.0.get(pool) else { return 0 };
+        let Some(allowance) = self.pools.get(pool) else { return 0 };
         let cap = allowance.caps.iter().find(|(capped, _)| *capped == reason);
-        cap.map_or(usize::MAX, |(_, cap)| cap.saturating_sub(allowance.down))
+        // Or a node that is not ready would use up the budget for its own repair.
+        let down = allowance.leaving + if reason == Reason::Unhealthy { 0 } else { allowance.not_ready };
+        cap.map_or(usize::MAX, |(_, cap)| cap.saturating_sub(down))
     }
 
-    pub(super) fn spend(&mut self, pool: &str) {
-        self.0.get_mut(pool).into_iter().for_each(|allowance| allowance.down += 1);
+    /// Whether a pod's PodDisruptionBudget covers a pod on a node that is leaving.
+    pub fn shares_a_budget_with_a_leaving_pod(&self, pod: &Pod) -> bool {
+        self.snapshot.budgets_of(pod).any(|(key, _)| self.promised.contains_key(key))
+    }
+
+    /// Why a pod must wait for other nodes to go first: their pods take all that its PodDisruptionBudget allows.
+    pub fn turn_taken(&self, pod: &Pod) -> Option<Protection> {
+        self.snapshot.budgets_of(pod).filter(|_| !self.promised.is_empty()).find_map(|(key, budget)| {
+            let is_spent = *self.promised.get(key)? >= budget.disruptions_allowed?;
+            is_spent.then(|| Protection::Budget(key.name.clone()))
+        })
+    }
+
+    /// Counts one more node of a pool as leaving, with its pods.
+    pub fn spend<'p>(&mut self, pool: &str, pods: impl IntoIterator<Item = &'p Pod>) {
+        self.pools.get_mut(pool).into_iter().for_each(|allowance| allowance.leaving += 1);
+        self.promise(pods);
+    }
+
+    fn promise<'p>(&mut self, pods: impl IntoIterator<Item = &'p Pod>) {
+        for pod in pods.into_iter().filter(|pod| !pod.is_finished() && !pod.belongs_to_node()) {
+            for (key, _) in self.snapshot.budgets_of(pod) {
+                *self.promised.entry(key.clone()).or_default() += 1;
+            }
+        }
     }
 }
 
-pub fn allowances(snapshot: &Snapshot, now: Timestamp) -> Allowances {
+pub fn allowances(snapshot: &Snapshot, now: Timestamp) -> Allowances<'_> {
     of_machines(snapshot, &snapshot.machines(), now)
 }
 
-pub(super) fn of_machines(snapshot: &Snapshot, machines: &[Machine<'_>], now: Timestamp) -> Allowances {
-    let mut counts = BTreeMap::<&str, (usize, usize)>::new();
+pub(super) fn of_machines<'a>(snapshot: &'a Snapshot, machines: &[Machine<'_>], now: Timestamp) -> Allowances<'a> {
+    let mut pools: BTreeMap<_, _> =
+        snapshot.node_pools.keys().map(|name| (name.as_str(), Allowance::default())).collect();
+    let mut leaving = FxHashSet::default();
     for machine in machines {
         let is = |condition| machine.claim.is_some_and(|claim| claim.is(condition));
+        let Some(node) = machine.node.filter(|_| !is(INSTANCE_TERMINATING)) else { continue };
+        let is_going = is_leaving(machine) || is(DISRUPTION_REASON) || is(REBOOTING);
+        leaving.extend(is_going.then_some(node.name.as_str()));
         let is_starting = machine.claim.is_some_and(|c| c.condition(INITIALIZED).is_some_and(|c| !c.is_true()));
-        let (Some(pool), Some(node)) = (machine.label(keys::NODE_POOL), machine.node) else { continue };
-        if !is_starting && !is(INSTANCE_TERMINATING) {
-            let is_sick = node.condition("Ready").is_some() && !node.is_ready();
-            let (nodes, down) = counts.entry(pool).or_default();
-            *nodes += 1;
-            *down += usize::from(is_sick || is_leaving(machine) || is(DISRUPTION_REASON));
+        if let Some(pool) = machine.label(keys::NODE_POOL).and_then(|pool| pools.get_mut(pool)).filter(|_| !is_starting)
+        {
+            pool.nodes += 1;
+            pool.leaving += usize::from(is_going);
+            pool.not_ready += usize::from(!is_going && node.condition("Ready").is_some() && !node.is_ready());
         }
     }
-    let allowance = |pool: &NodePool| {
-        let (nodes, down) = counts.get(pool.name.as_str()).copied().unwrap_or_default();
-        let cap = |reason| {
-            let budgets = pool.object.spec.disruption.budgets.iter();
-            let applying = budgets.filter(|budget| budget.reasons.is_empty() || budget.reasons.contains(&reason));
-            Some((reason, applying.filter_map(|budget| cap(budget, nodes, now)).min()?))
-        };
-        Allowance {
-            caps: [Reason::Empty, Reason::Drifted, Reason::Underutilized].into_iter().filter_map(cap).collect(),
-            down,
-        }
+    for (allowance, pool) in pools.values_mut().zip(snapshot.node_pools.values()) {
+        allowance.caps = caps(pool, allowance.nodes, now);
+    }
+    let mut allowances = Allowances { snapshot, pools, promised: BTreeMap::new() };
+    if !leaving.is_empty() && !snapshot.pod_budgets.is_empty() {
+        let is_leaving = |pod: &&Pod| pod.node_name.as_deref().is_some_and(|node| leaving.contains(node));
+        allowances.promise(snapshot.pods.values().map(|pod| &**pod).filter(is_leaving));
+    }
+    allowances
+}
+
+fn caps(pool: &NodePool, nodes: usize, now: Timestamp) -> Vec<(Reason, usize)> {
+    let smallest = |reason| {
+        let budgets = pool.object.spec.disruption.budgets.iter();
+        let applying = budgets.filter(|budget| budget.reasons.is_empty() || budget.reasons.contains(&reason));
+        Some((reason, applying.filter_map(|budget| cap(budget, nodes, now)).min()?))
     };
-    Allowances(snapshot.node_pools.values().map(|pool| (pool.name.clone(), allowance(pool))).collect())
+    Allowances::REASONS.into_iter().filter_map(smallest).collect()
 }
 
 /// What a budget allows, if it is active. One that cannot be read allows nothing.

@@ -5,12 +5,12 @@ use std::time::Duration;
 use jiff::Timestamp;
 use tenon_api::{
     keys,
-    nodeclaim::{DISRUPTION_REASON, DRIFTED, INITIALIZED},
+    nodeclaim::{DISRUPTION_REASON, DRIFTED, INITIALIZED, REBOOTING},
     nodepool::ConsolidationPolicy,
 };
 use tenon_model::{Machine, NodeClaim, NodePool, Pod, Snapshot};
 
-use super::{Decision, Protection, Reason, Settings, Stay, View, why_pod_stays};
+use super::{Allowances, Decision, Reason, Settings, Stay, Terms, View, why_pod_stays};
 use crate::{Options, wanted::is_leaving};
 
 pub(super) struct Candidate<'a> {
@@ -21,7 +21,21 @@ pub(super) struct Candidate<'a> {
     /// Those that would need another node.
     pub pods: Vec<&'a Pod>,
     pub drifted_since: Option<Timestamp>,
-    pub overdue: bool,
+    pub terms: Terms,
+}
+
+impl Candidate<'_> {
+    /// Why a budget, of its pool or of its pods, keeps it from going now.
+    pub(super) fn hindrance(&self, allowances: &Allowances<'_>) -> Option<Stay> {
+        let spent = self.terms.budget.filter(|reason| allowances.left(&self.pool.name, *reason) == 0);
+        let waiting =
+            |pod: &&Pod| Some(Stay::Protected { pod: pod.key.clone(), protection: allowances.turn_taken(pod)? });
+        spent.map(Stay::Budget).or_else(|| self.pods.iter().filter(|_| !self.terms.is_overdue).find_map(waiting))
+    }
+
+    pub(super) fn spend(&self, allowances: &mut Allowances<'_>) {
+        allowances.spend(&self.pool.name, self.pods.iter().copied());
+    }
 }
 
 /// The name under which a decision speaks of a machine.
@@ -50,7 +64,7 @@ pub(super) fn find<'a>(view: View<'a>, decision: &mut Decision) -> Vec<Candidate
     for machine in fleet.machines.iter().filter(is_ours) {
         let is_due = stages.due.contains_key(name_of(machine));
         let exam = Exam { snapshot, settings, machine: *machine, pods: fleet.pods_on(machine), is_due };
-        match exam.pool(options).and_then(|pool| exam.candidate(pool, decision)) {
+        match exam.pool(options).and_then(|pool| exam.candidate(pool)) {
             Ok(candidate) => candidates.push(candidate),
             Err(stay) => drop(decision.stays.insert(name_of(machine).to_owned(), stay)),
         }
@@ -75,13 +89,13 @@ impl<'a> Exam<'a, '_> {
         let pool = pool.filter(|pool| pool.is_managed() && !pool.is_deleting()).ok_or(Stay::NoPool)?;
         let annotation = |key| node.and_then(|node| node.annotations.get(key)).map(String::as_str);
         let names = [self.machine.name(), name_of(&self.machine)];
-        if is_leaving(&self.machine) || claim.is_some_and(|claim| claim.is(DISRUPTION_REASON)) {
+        if is_leaving(&self.machine) || claim.is_some_and(|claim| claim.is(DISRUPTION_REASON) || claim.is(REBOOTING)) {
             Err(Stay::Leaving)
         } else if let Some(cause) = names.iter().find_map(|name| self.settings.kept.get(*name)) {
             Err(Stay::Kept(cause.clone()))
         } else if !is_up(&self.machine, self.settings) || annotation(keys::HELD).is_some() {
             Err(Stay::Starting)
-        } else if annotation(keys::DO_NOT_DISRUPT) == Some("true") {
+        } else if annotation(keys::DO_NOT_DISRUPT) == Some("true") && self.terms().is_none() {
             Err(Stay::Annotated)
         } else if names.iter().any(|name| options.off_limits.contains(*name)) {
             Err(Stay::Kept("it is booked".to_owned()))
@@ -90,39 +104,28 @@ impl<'a> Exam<'a, '_> {
         }
     }
 
-    fn candidate(&self, pool: &'a NodePool, decision: &mut Decision) -> Result<Candidate<'a>, Stay> {
+    fn terms(&self) -> Option<Terms> {
+        self.settings.replace.get(name_of(&self.machine)).copied()
+    }
+
+    fn candidate(&self, pool: &'a NodePool) -> Result<Candidate<'a>, Stay> {
         let pods: Vec<&Pod> = self.pods.iter().copied().filter(|pod| pod.is_reschedulable()).collect();
         let drifted_since = drifted_since(&self.machine);
-        let name = name_of(&self.machine);
-        let protected: Vec<_> = (self.pods.iter())
-            .filter_map(|&pod| Some((pod, why_pod_stays(self.snapshot, Some(pool), pod, self.settings.now)?)))
-            .collect();
-        let blocked =
-            protected.first().map(|(pod, why)| Stay::Protected { pod: pod.key.clone(), protection: why.clone() });
-
-        let mut overdue = false;
-        let reason = match (drifted_since, blocked) {
-            (Some(since), Some(stay)) => {
-                let grace = self.machine.claim.and_then(|claim| claim.spec().termination_grace_period.as_ref());
-                overdue = grace.is_some_and(|grace| self.pending_until(Some(since), grace.get()).is_none());
-                if !overdue {
-                    // New work would only put the end off.
-                    if grace.is_some() || protected.iter().any(|(_, why)| *why == Protection::GpuWork) {
-                        decision.cordon.insert(name.to_owned());
-                    }
-                    return Err(stay);
-                }
-                Reason::Drifted
-            }
-            (Some(_), None) => {
-                self.consolidation(pool, &pods).ok().filter(|&r| r == Reason::Empty).unwrap_or(Reason::Drifted)
-            }
-            (None, blocked) => {
-                let reason = self.consolidation(pool, &pods);
-                blocked.map_or(reason, Err)?
-            }
+        let terms = self.terms().or(drifted_since.map(|_| Terms::default()));
+        let protected = |pod: &&Pod| {
+            let protection = why_pod_stays(self.snapshot, Some(pool), pod, self.settings.now)?;
+            Some(Stay::Protected { pod: pod.key.clone(), protection })
         };
-        Ok(Candidate { name, machine: self.machine, pool, reason, pods, drifted_since, overdue })
+        if let Some(stay) = self.pods.iter().find_map(protected).filter(|_| !terms.is_some_and(|it| it.is_overdue)) {
+            return Err(stay);
+        }
+        let within_budget = |reason| (reason, Terms { budget: Some(reason), is_overdue: false });
+        let (reason, terms) = match (terms, self.consolidation(pool, &pods)) {
+            (Some(terms), Ok(Reason::Empty)) if terms == Terms::default() => within_budget(Reason::Empty),
+            (Some(terms), _) => (Reason::Drifted, terms),
+            (None, reason) => within_budget(reason?),
+        };
+        Ok(Candidate { name: name_of(&self.machine), machine: self.machine, pool, reason, pods, drifted_since, terms })
     }
 
     fn consolidation(&self, pool: &NodePool, pods: &[&Pod]) -> Result<Reason, Stay> {

@@ -5,7 +5,7 @@
 //!
 //! - `candidates`: the nodes that may go, and why the others may not.
 //! - `protection`: the pods that must not be evicted.
-//! - `budgets`: how many nodes each pool may lose now.
+//! - `budgets`: how many nodes each pool, and how many pods each PodDisruptionBudget, may lose now.
 //! - `trial`: one removal, tried.
 //! - `search`: which removals to try.
 //! - `stages`: moves that are too large for a budget.
@@ -20,10 +20,7 @@ mod stages;
 mod stay;
 mod trial;
 
-use std::{
-    collections::{BTreeMap, BTreeSet},
-    time::Duration,
-};
+use std::{collections::BTreeMap, time::Duration};
 
 use jiff::Timestamp;
 pub use tenon_api::nodepool::DisruptionReason as Reason;
@@ -54,6 +51,8 @@ pub struct Settings {
     pub spot_diversity: usize,
     /// Nodes and NodeClaims that must stay, each with a clause that says why.
     pub kept: BTreeMap<String, String>,
+    /// NodeClaims to replace whatever that costs. A drifted one that is not listed is replaced on the default terms.
+    pub replace: BTreeMap<String, Terms>,
     /// Nothing will be acted on: time counts as passed, and a Node needs no NodeClaim, nor a NodeClaim a status.
     pub is_rehearsal: bool,
 }
@@ -69,8 +68,24 @@ impl Settings {
             spot_to_spot: false,
             spot_diversity: 15,
             kept: BTreeMap::new(),
+            replace: BTreeMap::new(),
             is_rehearsal: false,
         }
+    }
+}
+
+/// What the replacement of one node must respect.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub struct Terms {
+    /// The budget of its pool that must have room, if any.
+    pub budget: Option<Reason>,
+    /// Its deadline is near, so protected pods no longer keep the replacement from being bought.
+    pub is_overdue: bool,
+}
+
+impl Default for Terms {
+    fn default() -> Self {
+        Self { budget: Some(Reason::Drifted), is_overdue: false }
     }
 }
 
@@ -78,8 +93,6 @@ impl Settings {
 #[derive(Clone, Debug, Default)]
 pub struct Decision {
     pub moves: Vec<Move>,
-    /// Drifted nodes that should take no more pods while they wait for their work to end.
-    pub cordon: BTreeSet<String>,
     /// Why each of the other nodes stays.
     pub stays: BTreeMap<String, Stay>,
 }
@@ -100,8 +113,6 @@ pub struct Move {
     pub pods: Vec<ObjectKey>,
     /// The replacement can only come once the node is gone: its reservation is full, or its pool is static.
     pub terminate_first: bool,
-    /// The node has waited out its `terminationGracePeriod`, so its pods' protection has ended.
-    pub overdue: bool,
 }
 
 impl Move {
@@ -119,7 +130,7 @@ impl Move {
     }
 }
 
-/// The moves to start now: empty nodes first, then drifted ones, then whatever saves money. All fit in the budgets.
+/// The moves to start now: empty nodes first, then those that must be replaced, then whatever saves money. All fit in the budgets.
 pub fn decide(snapshot: &Snapshot, catalog: &Catalog, options: &Options, settings: &Settings) -> Decision {
     let (mut options, mut settings) = (options.clone(), settings.clone());
     for (name, holder) in gang::reserved(snapshot, catalog, &options) {

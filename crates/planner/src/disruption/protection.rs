@@ -7,8 +7,8 @@ use tenon_model::{NodePool, Pod, Snapshot};
 /// Reads as the rest of a sentence that starts with the pod.
 #[derive(Clone, Debug, PartialEq, Eq, thiserror::Error)]
 pub enum Protection {
-    #[error("has the annotation karpenter.sh/do-not-disrupt")]
-    Annotation,
+    #[error("has the annotation {0}")]
+    Annotation(&'static str),
     #[error("is covered by PodDisruptionBudget {0}, which allows no eviction now")]
     Budget(String),
     #[error("is covered by both PodDisruptionBudgets {0} and {1}, and so cannot be evicted")]
@@ -17,18 +17,26 @@ pub enum Protection {
     GpuWork,
 }
 
+impl Protection {
+    /// Whether the Eviction API enforces it, so that a drain need not.
+    pub fn is_budget(&self) -> bool {
+        matches!(self, Self::Budget(_) | Self::SeveralBudgets(..))
+    }
+}
+
 /// What keeps a pod on a node of this pool or of none, if anything does.
 pub fn why_pod_stays(snapshot: &Snapshot, pool: Option<&NodePool>, pod: &Pod, now: Timestamp) -> Option<Protection> {
     if !pod.is_active() {
         return None;
     }
     if pod.asks_not_to_be_disrupted(now) {
-        return Some(Protection::Annotation);
+        let is_autoscalers = pod.annotations.get(keys::SAFE_TO_EVICT).is_some_and(|value| value == "false");
+        return Some(Protection::Annotation(if is_autoscalers { keys::SAFE_TO_EVICT } else { keys::DO_NOT_DISRUPT }));
     }
     if pod.belongs_to_node() {
         return None;
     }
-    let is_spared = pool.and_then(|pool| pool.annotation(keys::EVICT_GPU_JOBS)) != Some("true");
+    let is_spared = !pod.may_be_moved() && pool.and_then(|pool| pool.annotation(keys::EVICT_GPU_JOBS)) != Some("true");
     (is_spared && uses_accelerator(pod) && !pod.is_owned_by("ReplicaSet"))
         .then_some(Protection::GpuWork)
         .or_else(|| budget_against(snapshot, pod))

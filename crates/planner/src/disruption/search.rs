@@ -37,7 +37,7 @@ struct Search<'s, 'a> {
     scene: &'s Scene<'a>,
     settings: &'s Settings,
     state: State,
-    allowances: Allowances,
+    allowances: Allowances<'a>,
     shortlist: std::cell::OnceCell<SiteSet>,
     /// The hosts that a move removes or sends pods to.
     spoken_for: SiteSet,
@@ -47,9 +47,10 @@ struct Search<'s, 'a> {
 pub(super) fn run<'a>(view: View<'a>, mut candidates: Vec<Candidate<'a>>, decision: &mut Decision) {
     let View { snapshot, catalog, options, settings, fleet, stages } = view;
     let allowances = budgets::of_machines(snapshot, &fleet.machines, settings.now);
-    for candidate in candidates.extract_if(.., |c| allowances.left(&c.pool.name, c.reason) == 0) {
-        decision.stays.insert(candidate.name.to_owned(), Stay::Budget(candidate.reason));
-    }
+    candidates.retain(|candidate| {
+        let hindrance = candidate.hindrance(&allowances);
+        hindrance.map(|stay| decision.stays.insert(candidate.name.to_owned(), stay)).is_none()
+    });
     if candidates.is_empty() {
         return;
     }
@@ -69,11 +70,12 @@ pub(super) fn run<'a>(view: View<'a>, mut candidates: Vec<Candidate<'a>>, decisi
     let with_reason = |reason| targets.iter().filter(move |target| target.candidate.reason == reason);
     search.remove_empty(with_reason(Reason::Empty));
     search.close_poor_destinations(stages);
-    let (due, others): (Vec<_>, _) =
-        with_reason(Reason::Underutilized).partition(|target| stages.due.contains_key(target.candidate.name));
+    let (due, others): (Vec<_>, Vec<_>) = (with_reason(Reason::Drifted).chain(with_reason(Reason::Underutilized)))
+        .partition(|target| stages.due.contains_key(target.candidate.name));
+    let (outdated, underutilized) = others.into_iter().partition(|target| target.candidate.reason == Reason::Drifted);
     search.resume(stages, &due);
-    search.replace_drifted(with_reason(Reason::Drifted));
-    search.consolidate(others);
+    search.replace_all(outdated);
+    search.consolidate(underutilized);
 }
 
 impl<'a> Search<'_, 'a> {
@@ -127,6 +129,7 @@ impl<'a> Search<'_, 'a> {
             let is_free = host.price == tenon_model::Price::ZERO;
             !candidates::is_up(&host.machine, self.settings)
                 || candidates::drifted_since(&host.machine).is_some()
+                || self.settings.replace.contains_key(candidates::name_of(&host.machine))
                 || stages.involve(&host.machine)
                 || pool.is_some_and(|pool| !pool.is_static() && !is_in_use && !is_free)
         };
@@ -134,15 +137,14 @@ impl<'a> Search<'_, 'a> {
         self.state.open.difference_with(&sites.those(sites.host_sites().filter(|&site| is_poor(sites.host(site)))));
     }
 
-    /// Whether a target can still be tried. If only its budget stands in the way, that is noted.
+    /// Whether a target can still be tried. If only a budget stands in the way, that is noted.
     fn is_available(&mut self, target: &Target<'_>) -> bool {
-        let Candidate { name, pool, reason, .. } = target.candidate;
-        let is_free = !self.spoken_for.contains(target.site);
-        let is_allowed = self.allowances.left(&pool.name, reason) > 0;
-        if is_free && !is_allowed {
-            self.decision.stays.entry(name.to_owned()).or_insert(Stay::Budget(reason));
+        if self.spoken_for.contains(target.site) {
+            return false;
         }
-        is_free && is_allowed
+        let Some(stay) = target.candidate.hindrance(&self.allowances) else { return true };
+        self.decision.stays.entry(target.candidate.name.to_owned()).or_insert(stay);
+        false
     }
 
     fn remove_empty<'t>(&mut self, empty: impl Iterator<Item = &'t Target<'a>>)
@@ -173,7 +175,9 @@ impl<'a> Search<'_, 'a> {
         let replacements = sites.those(sites.host_sites().filter(is_ready));
         self.state.open.union_with(&replacements);
         for &target in due {
-            if self.is_available(target) {
+            if target.candidate.reason == Reason::Drifted {
+                self.replace(target);
+            } else if self.is_available(target) {
                 let targets = [target];
                 let trial = Trial { keeps_bookings: true, ..self.trial(&targets, STEPS_PER_TRIAL / 4) };
                 match trial.consolidate(PoolTotals::default()) {
@@ -185,24 +189,25 @@ impl<'a> Search<'_, 'a> {
         self.state.open.difference_with(&replacements);
     }
 
-    fn replace_drifted<'t>(&mut self, drifted: impl Iterator<Item = &'t Target<'a>>)
-    where
-        'a: 't,
-    {
-        for target in drifted.sorted_by_key(|target| (!target.pods.is_empty(), target.candidate.drifted_since)) {
-            if !self.is_available(target) {
-                continue;
-            }
-            let in_place = Move { terminate_first: true, ..removal(Reason::Drifted, &[target]) };
-            if target.candidate.pool.is_static() {
-                self.remove(target, in_place);
-                continue;
-            }
-            match self.trial(&[target], STEPS_PER_TRIAL / 4).replace(Reason::Drifted) {
-                Ok(success) => self.accept(&[target], success),
-                Err(_) if self.frees_its_own_slot(target) => self.remove(target, in_place),
-                Err(stay) => drop(self.decision.stays.insert(target.candidate.name.to_owned(), stay)),
-            }
+    /// Nodes that no budget holds come first, as they have deadlines.
+    fn replace_all(&mut self, mut targets: Vec<&Target<'a>>) {
+        targets
+            .sort_by_key(|it| (it.candidate.terms.budget.is_some(), !it.pods.is_empty(), it.candidate.drifted_since));
+        targets.into_iter().for_each(|target| self.replace(target));
+    }
+
+    fn replace(&mut self, target: &Target<'a>) {
+        if !self.is_available(target) {
+            return;
+        }
+        let in_place = Move { terminate_first: true, ..removal(Reason::Drifted, &[target]) };
+        if target.candidate.pool.is_static() {
+            return self.remove(target, in_place);
+        }
+        match self.trial(&[target], STEPS_PER_TRIAL / 4).replace(Reason::Drifted) {
+            Ok(success) => self.accept(&[target], success),
+            Err(_) if self.frees_its_own_slot(target) => self.remove(target, in_place),
+            Err(stay) => drop(self.decision.stays.insert(target.candidate.name.to_owned(), stay)),
         }
     }
 
@@ -263,8 +268,10 @@ impl<'a> Search<'_, 'a> {
         let mut bonus = steps / 2;
         for set in sets {
             let pool = set[0].candidate.pool.name.as_str();
-            let (now, later) = set.split_at(self.allowances.left(pool, Reason::Underutilized).min(set.len()));
-            let is_feasible = later.is_empty() || set.iter().all(|target| moves_in_any_order(self.scene, target));
+            let (now, later) = set.split_at(self.first_stage(set));
+            let is_feasible = later.is_empty()
+                || set.len() <= now.len() * MOST_STAGES
+                    && set.iter().all(|target| moves_in_any_order(self.scene, target));
             if !is_feasible || !set.iter().all(|target| self.is_available(target)) {
                 continue;
             }
@@ -278,6 +285,20 @@ impl<'a> Search<'_, 'a> {
                 Err(_) => {}
             }
         }
+    }
+
+    /// How many nodes from the front of a set the budgets let go at once.
+    fn first_stage(&self, set: &[&Target<'a>]) -> usize {
+        if set.len() == 1 {
+            return 1;
+        }
+        let mut allowances = self.allowances.clone();
+        let mut takes = |candidate: &Candidate<'_>| {
+            let fits = candidate.hindrance(&allowances).is_none();
+            candidate.spend(&mut allowances);
+            fits
+        };
+        set.iter().take_while(|target| takes(&target.candidate)).count()
     }
 
     fn pool_totals(&self) -> BTreeMap<&'a str, PoolTotals> {
@@ -317,7 +338,7 @@ impl<'a> Search<'_, 'a> {
     fn record(&mut self, targets: &[&Target<'a>], made: Move) {
         for Target { candidate, site, .. } in targets {
             self.spoken_for.insert(*site);
-            self.allowances.spend(&candidate.pool.name);
+            candidate.spend(&mut self.allowances);
             self.decision.stays.remove(candidate.name);
         }
         self.decision.moves.push(made);

@@ -167,7 +167,6 @@ pub(super) fn removal(reason: Reason, targets: &[&Target<'_>]) -> Move {
         onto: Vec::new(),
         pods: candidates().flat_map(|candidate| &candidate.pods).map(|pod| pod.key.clone()).sorted().collect(),
         terminate_first: false,
-        overdue: candidates().any(|candidate| candidate.overdue),
     }
 }
 

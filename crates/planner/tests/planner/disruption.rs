@@ -3,7 +3,7 @@
 use jiff::Timestamp;
 use tenon_planner::{
     Options,
-    disruption::{self, Decision, Reason, Settings},
+    disruption::{self, Decision, Settings, Terms},
 };
 
 use crate::fixture::*;
@@ -147,15 +147,44 @@ fn a_pool_can_allow_the_eviction_of_gpu_jobs() {
 }
 
 #[test]
-fn a_drifted_node_with_a_gpu_job_is_cordoned_until_its_grace_period_ends() {
-    for (grace, is_overdue) in
-        [("", false), ("terminationGracePeriod: 2h", false), ("terminationGracePeriod: 30m", true)]
-    {
+fn a_drifted_node_with_a_gpu_job_is_replaced_only_once_it_is_said_to_be_overdue() {
+    let drifted = machine("big", "g5.12xlarge", "on-demand", true, "terminationGracePeriod: 30m");
+    let cluster = [pool("g5").yaml(), drifted, two_pods("Job")];
+    for is_overdue in [false, true] {
+        let replace = [("big".to_owned(), Terms { is_overdue, ..Terms::default() })].into();
+        assert_eq!(decide_with(&cluster, &Settings { replace, ..settings() }).moves.len(), usize::from(is_overdue));
+    }
+}
+
+#[test]
+fn a_pod_can_say_whether_it_may_be_moved() {
+    for (owner, annotation, moves) in [
+        ("StatefulSet", "karpenter.sh/do-not-disrupt: 'false'", 1),
+        ("StatefulSet", "cluster-autoscaler.kubernetes.io/safe-to-evict: 'true'", 1),
+        ("StatefulSet", "team: a", 0),
+        ("ReplicaSet", "cluster-autoscaler.kubernetes.io/safe-to-evict: 'false'", 0),
+    ] {
+        let pods =
+            two_pods(owner).replace(", labels: {app", &format!(", annotations: {{{annotation}}}, labels: {{app"));
+        let decision = decide(&[pool("g5").yaml(), on_demand("big", "g5.12xlarge"), pods]);
+        assert_eq!(decision.moves.len(), moves, "{owner} with {annotation}");
+    }
+}
+
+#[test]
+fn what_a_pod_disruption_budget_allows_is_spent_over_all_moves() {
+    let node = |name| {
+        machine(name, "g5.xlarge", "on-demand", true, "")
+            + &running(name, "infer", name, "ReplicaSet", SMALL_GPU_POD, "")
+    };
+    for allowed in [1, 2] {
+        let fields =
+            format!("spec: {{selector: {{matchLabels: {{app: infer}}}}}}, status: {{disruptionsAllowed: {allowed}}}");
+        let budget = object("policy/v1", "PodDisruptionBudget", "infer", &fields);
         let decision =
-            decide(&[pool("g5").yaml(), machine("big", "g5.12xlarge", "on-demand", true, grace), two_pods("Job")]);
-        let replaced: Vec<_> = decision.moves.iter().map(|made| (made.reason, made.overdue)).collect();
-        assert_eq!(replaced, Vec::from_iter(is_overdue.then_some((Reason::Drifted, true))), "{grace}");
-        assert_eq!(decision.cordon.contains("big"), !is_overdue, "{grace}");
+            decide(&[Pool { spec: UNBOUNDED, ..pool("g5") }.yaml(), ["a", "b", "c"].map(node).concat(), budget]);
+        assert_eq!(decision.moves.len(), allowed);
+        assert!(decision.stays["c"].to_string().contains("PodDisruptionBudget infer"));
     }
 }
 

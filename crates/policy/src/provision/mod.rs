@@ -1,0 +1,142 @@
+//! What to launch now: the planner's plan, under the brakes. `tenon explain` asks the same function.
+
+mod claim;
+
+use std::collections::{BTreeMap, HashMap, HashSet};
+
+use jiff::Timestamp;
+use tenon_api::nodeclaim::REGISTERED;
+use tenon_catalog::Catalog;
+use tenon_model::{NodeClaim, ObjectKey, Snapshot};
+use tenon_planner::{
+    NewNode, Options, Plan, Throttle,
+    gang::{self, Headroom},
+};
+
+pub use self::claim::{claim_for, purpose};
+use crate::{
+    Settings,
+    brake::{self, Brake, Wait},
+    machine::is_stalled,
+    nodepool,
+    purpose::{Opening, Purpose},
+    removal::drain,
+};
+
+/// Where the last plan put the pending pods. After a restart the first plan fills it again.
+#[derive(Debug, Default)]
+pub struct Placements {
+    /// The plan saw all that the cache held at this moment.
+    pub as_of: Timestamp,
+    pub by_claim: HashMap<String, Vec<ObjectKey>>,
+}
+
+impl Placements {
+    pub fn pods_for(&self, claim: &str) -> &[ObjectKey] {
+        self.by_claim.get(claim).map_or(&[], Vec::as_slice)
+    }
+}
+
+pub struct Decision {
+    /// Its `nodes` have been moved to `launches` and `deferred`.
+    pub plan: Plan,
+    pub launches: Vec<(NewNode, Purpose)>,
+    pub deferred: Vec<(NewNode, Wait)>,
+    pub buffers: BTreeMap<ObjectKey, Headroom>,
+}
+
+/// The options of a live plan: the settings, and the pools and NodeClaims that cannot be relied on.
+pub fn options(snapshot: &Snapshot, settings: &Settings, serves_dra: bool, now: Timestamp) -> Options {
+    let mut throttles = BTreeMap::new();
+    for pool in snapshot.node_pools.values().filter(|pool| pool.is_managed()) {
+        let unready = nodepool::obstacle(snapshot, pool).map(|cause| Throttle {
+            max_nodes: Some(0),
+            cause,
+            ..Throttle::default()
+        });
+        let throttle = unready.or_else(|| Brake::of(snapshot, pool, settings.launch_backoff, now).throttle());
+        throttles.extend(throttle.map(|throttle| (pool.name.clone(), throttle)));
+    }
+    let stalled = snapshot.node_claims.values().filter(|claim| is_stalled(claim));
+    Options {
+        only_unschedulable: true,
+        ignore_dra: settings.ignore_dra_requests.unwrap_or(!serves_dra),
+        ignore_preferences: settings.ignore_preferences,
+        default_spreads: settings.default_spreads.clone(),
+        relax_min_values: settings.relax_min_values,
+        use_overlays: settings.feature_gates.node_overlay,
+        fill_static_pools: settings.feature_gates.static_capacity,
+        fill_buffers: settings.feature_gates.capacity_buffer,
+        fallback_price_ratio: settings.fallback_price_ratio,
+        throttles,
+        stalled: stalled.map(|claim| claim.name.clone()).collect(),
+        lingering: drain::lingering(snapshot, now),
+        ..Options::default()
+    }
+}
+
+pub fn decide(
+    snapshot: &Snapshot,
+    catalog: &Catalog,
+    settings: &Settings,
+    options: &Options,
+    now: Timestamp,
+) -> Decision {
+    let outlook = gang::plan(snapshot, catalog, options);
+    Decision { buffers: outlook.buffers, ..admit(snapshot, catalog, settings, outlook.plan, now) }
+}
+
+/// Once a pool has reached its price limit all its later nodes wait, so that they still open in the plan's order.
+fn admit(snapshot: &Snapshot, catalog: &Catalog, settings: &Settings, mut plan: Plan, now: Timestamp) -> Decision {
+    let mut brakes = brake::all(snapshot, settings.launch_backoff, now);
+    let mut at_limit: BTreeMap<(String, String), Wait> = BTreeMap::new();
+    let (mut launches, mut deferred) = (Vec::new(), Vec::new());
+    let is_contested = plan.nodes.iter().any(|node| node.contested);
+    for (rank, node) in std::mem::take(&mut plan.nodes).into_iter().enumerate() {
+        let opening = match (is_contested, node.contested) {
+            (false, _) => Opening::Free,
+            (true, false) => Opening::Nominated,
+            (true, true) => Opening::InTurn,
+        };
+        let purpose = Purpose { rank, opening, ..purpose(snapshot, catalog, &node, now) };
+        let stake = (node.pool.clone(), purpose.image.clone());
+        let mut admit = || brakes.get_mut(&node.pool)?.admit(&purpose, settings.unproven_price_limit).err();
+        match at_limit.get(&stake).cloned().or_else(&mut admit) {
+            None => launches.push((node, purpose)),
+            Some(wait) => {
+                at_limit.extend(matches!(wait, Wait::Proof { .. }).then(|| (stake, wait.clone())));
+                deferred.push((node, wait));
+            }
+        }
+    }
+    Decision { plan, launches, deferred, buffers: BTreeMap::new() }
+}
+
+/// Nodes that stand empty while the pods that they were bought for are about to get another. Whatever is wrong
+/// with them, the next may have it too.
+pub fn wasted<'a>(snapshot: &'a Snapshot, decision: &Decision) -> Vec<&'a NodeClaim> {
+    let mut waiting_since: BTreeMap<String, Timestamp> = BTreeMap::new();
+    for pod in decision.launches.iter().flat_map(|(node, _)| &node.pods).filter_map(|key| snapshot.pods.get(key)) {
+        let created = pod.created.unwrap_or(Timestamp::MAX);
+        let since = waiting_since.entry(pod.shape.digest().to_string()).or_insert(created);
+        *since = created.min(*since);
+    }
+    if waiting_since.is_empty() {
+        return Vec::new();
+    }
+    let work = snapshot.pods.values().filter(|pod| !pod.belongs_to_node());
+    let mut used: HashSet<_> =
+        work.filter_map(|pod| pod.node_name.as_deref().or(pod.nominated_node.as_deref())).collect();
+    used.extend(decision.plan.existing.iter().map(|placement| placement.name.as_str()));
+    let is_idle = |claim: &&NodeClaim| {
+        let node = claim.node_name().and_then(|name| snapshot.nodes.get(name));
+        let is_free =
+            node.is_some_and(|node| !used.contains(&*node.name) && !node.has_taint(tenon_api::keys::DISRUPTED_TAINT));
+        is_free && claim.is(REGISTERED) && !is_stalled(claim) && claim.deletion().is_none()
+    };
+    let was_for_them = |purpose: Purpose| {
+        purpose.shapes.iter().any(|shape| waiting_since.get(shape).is_some_and(|since| *since <= purpose.planned))
+    };
+    let idle = snapshot.node_claims.values().map(|claim| &**claim).filter(is_idle);
+    idle.filter(|claim| Purpose::of(claim).is_some_and(was_for_them)).collect()
+}

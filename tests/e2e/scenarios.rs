@@ -1,0 +1,1 @@
+//! Scenarios that run in the simulator too.
