@@ -37,6 +37,8 @@ pub const CONSISTENT_STATE_FOUND: &str = "ConsistentStateFound";
     printcolumn = r#"{"name":"Zone","type":"string","jsonPath":".metadata.labels.topology\\.kubernetes\\.io/zone"}"#,
     printcolumn = r#"{"name":"Node","type":"string","jsonPath":".status.nodeName"}"#,
     printcolumn = r#"{"name":"Ready","type":"string","jsonPath":".status.conditions[?(@.type==\"Ready\")].status"}"#,
+    printcolumn = r#"{"name":"GPUs","type":"string","jsonPath":".status.capacity.nvidia\\.com/gpu"}"#,
+    printcolumn = r#"{"name":"Price","type":"string","jsonPath":".metadata.annotations.tenon\\.sh/price-per-hour"}"#,
     printcolumn = r#"{"name":"Age","type":"date","jsonPath":".metadata.creationTimestamp"}"#,
     printcolumn = r#"{"name":"ImageID","type":"string","priority":1,"jsonPath":".status.imageID"}"#,
     printcolumn = r#"{"name":"ID","type":"string","priority":1,"jsonPath":".status.providerID"}"#,

@@ -130,7 +130,8 @@ pub(super) async fn reopen(cx: Arc<Context>, claim: Arc<NodeClaim>) -> Result<Du
     let replacements: Vec<_> = karpenters_replacements(&cx.cache.snapshot(), &claim).cloned().collect();
     let await_node = |replacement: &mut api::NodeClaim| {
         let awaited = replacement.annotations_mut().entry(keys::AWAITS.to_owned()).or_default();
-        *awaited = awaited.split_terminator(',').chain([claim.name.as_str()]).unique().join(",");
+        let all = awaited.split_terminator(',').chain([claim.name.as_str()]).unique().join(",");
+        *awaited = all;
     };
     for replacement in &replacements {
         cx.api.edit_claim(replacement, await_node).await?;
