@@ -28,6 +28,7 @@ mod refusal;
 mod scene;
 mod solve;
 mod tallies;
+mod usage;
 mod wanted;
 mod warnings;
 
@@ -35,3 +36,4 @@ pub use options::{Options, Throttle};
 pub use plan::{Choice, DeviceUse, NewNode, NodeSpec, Placement, Plan, Unplaced, Warning};
 pub use provision::plan;
 pub use refusal::{Blocker, Refusal};
+pub use usage::{Usage, fleet_usage};

@@ -1,17 +1,20 @@
-//! What caps launches: the pools' limits, throttles, and the free slots of capacity reservations.
+//! What caps launches: the pools' limits, FleetLimits, throttles, and the free slots of capacity reservations.
 
 use std::collections::BTreeMap;
 
+use itertools::Itertools;
 use tenon_api::keys;
-use tenon_model::Resources;
+use tenon_model::{FleetLimit, Price, Requirements, Resources, Snapshot};
 
 use super::{Host, Offer, Sites};
-use crate::{Blocker, Options};
+use crate::{Blocker, Options, refusal::roughly};
 
 pub(crate) struct Limits<'a> {
     all: Vec<Limit<'a>>,
     by_pool: Vec<Vec<usize>>,
     by_reservation: BTreeMap<String, usize>,
+    /// What is taken of each limit besides what [`Self::held_by`] says. Removing a host gives none of it back.
+    taken: Vec<i64>,
 }
 
 struct Limit<'a> {
@@ -21,13 +24,44 @@ struct Limit<'a> {
 
 enum Kind<'a> {
     Resource { pool: &'a str, name: &'a str },
+    Fleet { limit: &'a FleetLimit, measure: Measure<'a> },
     Throttle(&'a str),
     Reservation(String),
 }
 
+/// What a FleetLimit counts.
+#[derive(Clone, Copy)]
+enum Measure<'a> {
+    Resource(&'a str),
+    /// In millionths of a dollar an hour.
+    Price,
+}
+
+impl Measure<'_> {
+    fn of(self, capacity: &Resources, price: Price) -> i64 {
+        match self {
+            Self::Resource(name) => amount(capacity, name),
+            Self::Price => price.micros().try_into().unwrap_or(i64::MAX),
+        }
+    }
+
+    fn spell(self, amount: i64) -> String {
+        match self {
+            Self::Resource(name) => roughly(name, amount),
+            Self::Price => Price::from_micros(amount.try_into().unwrap_or(0)).to_string(),
+        }
+    }
+}
+
 impl<'a> Limits<'a> {
     pub(super) fn new(options: &'a Options, sites: &Sites<'a>) -> Self {
-        let mut all = Vec::new();
+        static EMPTY: std::sync::LazyLock<Snapshot> = std::sync::LazyLock::new(Snapshot::default);
+        Self::of(&EMPTY, options, sites)
+    }
+
+    pub(super) fn of(snapshot: &'a Snapshot, options: &'a Options, sites: &Sites<'a>) -> Self {
+        let mut all: Vec<_> = snapshot.fleet_limits.values().flat_map(|limit| of_fleet(limit)).collect();
+        let fleet_wide = all.len();
         let mut by_pool = Vec::new();
         for pool in sites.market.pools.iter().map(|pool| pool.spec) {
             let first = all.len();
@@ -39,7 +73,8 @@ impl<'a> Limits<'a> {
             all.extend(options.throttles.get(&pool.name).and_then(|throttle| {
                 Some(Limit { total: throttle.max_nodes?.into(), kind: Kind::Throttle(&throttle.cause) })
             }));
-            by_pool.push((first..all.len()).collect());
+            let selects = |own: &Limit<'_>| matches!(own.kind, Kind::Fleet { limit, .. } if limit.selects(Some(pool)));
+            by_pool.push((first..all.len()).chain(all[..fleet_wide].iter().positions(selects)).collect());
         }
         let mut by_reservation = BTreeMap::new();
         for reservation in sites.market.offers.iter().filter_map(|offer| offer.offering().reservation.as_ref()) {
@@ -48,12 +83,38 @@ impl<'a> Limits<'a> {
                 all.len() - 1
             });
         }
-        Self { all, by_pool, by_reservation }
+        let taken = all.iter().map(|limit| limit.taken_of_fleet(snapshot, &sites.hosts)).collect();
+        let mut limits = Self { all, by_pool, by_reservation, taken };
+        limits.allow_for_fallbacks(sites);
+        limits
     }
 
-    /// What each limit leaves once the hosts are counted. Leaving nodes are not: their pods must be able to move.
+    /// A NodeClaim that has not launched yet may get any offering that it lists, so it counts as the largest.
+    fn allow_for_fallbacks(&mut self, sites: &Sites<'_>) {
+        let unlaunched = sites.hosts.iter().filter(|_| !self.all.is_empty()).filter_map(|host| {
+            let claim = host.machine.claim.filter(|claim| claim.provider_id().is_none() && !host.is_leaving)?;
+            Some(((claim.pool_name()?, &claim.requirements), host))
+        });
+        for ((pool, requirements), hosts) in unlaunched.into_group_map() {
+            let listed = [keys::INSTANCE_TYPE, keys::ZONE, keys::CAPACITY_TYPE];
+            let listed = requirements.iter().filter(|requirement| listed.contains(&requirement.key.as_str()));
+            let admitted = sites.matching_all(&Requirements(listed.cloned().collect()));
+            let offers = admitted.intersection(&sites.all_offers).map(|offer| &sites.market.offers[offer]);
+            let charges = offers.filter(|offer| offer.pool().name == pool).flat_map(|offer| self.charges(offer));
+            for (index, most) in charges.into_grouping_map().max() {
+                let counted =
+                    |host: &&Host<'_>| self.all[index].kind.measure().map(|it| it.of(&host.capacity, host.price));
+                let beyond = hosts.iter().filter_map(counted).map(|counted| most.saturating_sub(counted).max(0));
+                self.taken[index] = beyond.fold(self.taken[index], i64::saturating_add);
+            }
+        }
+    }
+
+    /// What each limit leaves once the hosts are counted. A pool's own limits leave out the nodes that are on their way
+    /// out, so that their pods can move.
     pub(super) fn left(&self, hosts: &[Host<'_>]) -> Vec<i64> {
-        let mut left: Vec<i64> = self.all.iter().map(|limit| limit.total).collect();
+        let mut left: Vec<i64> =
+            self.all.iter().zip(&self.taken).map(|(limit, taken)| limit.total.saturating_sub(*taken)).collect();
         for host in hosts.iter().filter(|host| !host.is_leaving) {
             self.held_by(host).for_each(|(limit, amount)| left[limit] = left[limit].saturating_sub(amount));
         }
@@ -78,9 +139,9 @@ impl<'a> Limits<'a> {
     /// What one node of an offer takes of each limit.
     pub(crate) fn charges<'s>(&'s self, offer: &'s Offer<'_>) -> impl Iterator<Item = (usize, i64)> + 's {
         let reservation = offer.offering().reservation.as_ref().and_then(|held| self.by_reservation.get(&held.id));
-        let charge = |&limit: &usize| match &self.all[limit].kind {
-            Kind::Resource { name, .. } => (limit, amount(&offer.instance_type().capacity, name)),
-            Kind::Throttle(_) | Kind::Reservation(_) => (limit, 1),
+        let charge = |&limit: &usize| {
+            let measure = self.all[limit].kind.measure();
+            (limit, measure.map_or(1, |measure| measure.of(&offer.instance_type().capacity, offer.price)))
         };
         self.by_pool[offer.build.pool.index].iter().chain(reservation).map(charge).filter(|&(_, charge)| charge > 0)
     }
@@ -112,10 +173,52 @@ impl<'a> Limits<'a> {
                 needed,
                 instance_type: offer.instance_type().name.clone(),
             },
+            Kind::Fleet { limit, measure } => {
+                let [total, left, needed] = [self.all[index].total, left[index], needed].map(|it| measure.spell(it));
+                let unit = if let Measure::Resource(name) = measure { name } else { "an hour" };
+                let instance_type = &offer.instance_type().name;
+                let cause = format!("the limit of {total} {unit} leaves {left}, and {instance_type} needs {needed}");
+                Blocker::FleetLimit { name: limit.name.clone(), cause }
+            }
             Kind::Throttle(cause) => Blocker::Throttled((*cause).to_owned()),
             Kind::Reservation(id) => Blocker::ReservationFull(id.clone()),
         })
     }
+}
+
+impl<'a> Kind<'a> {
+    /// `None` where the limit counts new nodes only.
+    fn measure(&self) -> Option<Measure<'a>> {
+        match self {
+            Self::Resource { name, .. } => Some(Measure::Resource(name)),
+            Self::Fleet { measure, .. } => Some(*measure),
+            Self::Throttle(_) | Self::Reservation(_) => None,
+        }
+    }
+}
+
+impl Limit<'_> {
+    fn taken_of_fleet(&self, snapshot: &Snapshot, hosts: &[Host<'_>]) -> i64 {
+        let Kind::Fleet { limit, measure } = self.kind else { return 0 };
+        let counted = hosts.iter().filter(|host| host.counts_against(limit, snapshot));
+        counted.map(|host| measure.of(&host.capacity, host.price)).fold(0, i64::saturating_add)
+    }
+}
+
+impl Host<'_> {
+    /// A node counts until it has gone, since it is paid for until then.
+    pub(crate) fn counts_against(&self, limit: &FleetLimit, snapshot: &Snapshot) -> bool {
+        self.machine.label(keys::NODE_POOL).is_some_and(|name| {
+            let pool = snapshot.node_pools.get(name).map(|pool| &**pool);
+            pool.is_none_or(|pool| pool.is_managed()) && limit.selects(pool)
+        })
+    }
+}
+
+fn of_fleet(limit: &FleetLimit) -> impl Iterator<Item = Limit<'_>> {
+    let resources = limit.limits.iter().map(|(name, total)| (Measure::Resource(name), total));
+    let price = limit.price.map(|price| (Measure::Price, Measure::Price.of(&limit.limits, price)));
+    resources.chain(price).map(move |(measure, total)| Limit { total, kind: Kind::Fleet { limit, measure } })
 }
 
 fn amount(capacity: &Resources, name: &str) -> i64 {
