@@ -6,6 +6,7 @@ use kube::CustomResourceExt;
 use serde::de::DeserializeOwned;
 use tenon_model::device::{ClusterPolicy, ConfigMap, DeviceClass, DeviceProfile, DeviceTaintRule};
 use tenon_model::device::{ResourceClaim, ResourceClaimTemplate, ResourceSlice};
+use tenon_model::gang::{coscheduling, kai, kubernetes, kueue, volcano};
 use tenon_model::{self as model, Invalid, Key, ObjectKey, ObjectRef, Pod, Stored};
 
 use crate::error::{Fault, Origin, nearest, quoted};
@@ -54,6 +55,14 @@ const KINDS: &[Kind] = &[
     Kind::custom::<model::FleetLimit>(&["tenon.sh/v1alpha1"]),
     Kind::foreign::<ConfigMap>(CORE),
     Kind::foreign::<ClusterPolicy>(&["nvidia.com/v1"]),
+    Kind::foreign::<volcano::PodGroup>(volcano::VERSIONS),
+    Kind::foreign::<volcano::Queue>(volcano::VERSIONS),
+    Kind::foreign::<kai::PodGroup>(kai::VERSIONS),
+    Kind::foreign::<coscheduling::PodGroup>(coscheduling::VERSIONS),
+    Kind::foreign::<kubernetes::PodGroup>(kubernetes::POD_GROUP_VERSIONS),
+    Kind::foreign::<kubernetes::Workload>(kubernetes::WORKLOAD_VERSIONS),
+    Kind::foreign::<kueue::Workload>(kueue::VERSIONS),
+    Kind::foreign::<kueue::ResourceFlavor>(kueue::VERSIONS),
 ];
 
 /// One object on its way in.

@@ -102,13 +102,16 @@ pub(crate) fn annotation<'a>(meta: &'a ObjectMeta, key: &str) -> Option<&'a str>
 
 /// The annotations that bear on provisioning. The rest, some of them large, are not worth their memory.
 pub(crate) fn relevant_annotations(meta: &ObjectMeta) -> Labels {
-    const PREFIXES: [&str; 6] = [
+    const PREFIXES: [&str; 9] = [
         "karpenter.sh/",
         "tenon.sh/",
         "autoscaling.x-k8s.io/",
         "cluster-autoscaler.kubernetes.io/",
         "controller.kubernetes.io/",
         "kubernetes.io/config.mirror",
+        "leaderworkerset.sigs.k8s.io/",
+        "yunikorn.apache.org/",
+        "internal.yunikorn.apache.org/",
     ];
     meta.annotations
         .iter()

@@ -1,16 +1,15 @@
-//! ProvisioningRequests, the templates of their pods, and the room that is booked for them.
+//! ProvisioningRequests, and the templates of their pods.
 
 use std::{collections::BTreeMap, time::Duration};
 
 use jiff::Timestamp;
 use k8s_openapi::api::core::v1 as core;
-use serde::{Deserialize, Serialize};
 use tenon_api::{
     self as api, keys,
     provisioning_request::{ATOMIC_SCALE_UP, BOOKING_EXPIRED, CHECK_CAPACITY, CONSUME, FAILED, PROVISIONED},
 };
 
-use crate::{Invalid, NodeClaim, ObjectKey, Pod, meta::annotation};
+use crate::{Attempt, Invalid, ObjectKey, Pod, meta::annotation};
 
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub struct PodTemplate {
@@ -66,33 +65,6 @@ pub struct RequestParameters {
     pub no_retry: bool,
 }
 
-/// How many pods of each pod set have their place on one node.
-pub type Seats = Vec<usize>;
-
-/// The latest attempt to find a request its room, kept in an annotation. Fields may be added, but never changed.
-#[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
-#[serde(rename_all = "camelCase", default)]
-pub struct Attempt {
-    pub version: u32,
-    /// 0 before the first.
-    pub number: u32,
-    /// Whether it still stands. If not, its nodes are to be released.
-    pub stands: bool,
-    /// How many NodeClaims it makes. Each holds its own seats in an annotation.
-    pub launches: usize,
-    /// On nodes that were there before, by name.
-    pub seats: BTreeMap<String, Seats>,
-    /// What it buys, in words: "4 g6.xlarge in us-east-1a".
-    pub summary: String,
-    /// Why and when it was given up.
-    #[serde(skip_serializing_if = "Option::is_none")]
-    pub setback: Option<(String, Timestamp)>,
-}
-
-impl Attempt {
-    pub const VERSION: u32 = 1;
-}
-
 impl ProvisioningRequest {
     /// The value of the label that its nodes carry. A later request of the same name has another.
     pub fn booking(&self) -> String {
@@ -129,20 +101,12 @@ impl Pod {
     }
 }
 
-impl NodeClaim {
-    /// The booking that it was launched for and its seats there, until that booking ends.
-    pub fn seats(&self) -> Option<(&str, Seats)> {
-        let seats = self.annotation(keys::SEATS)?.split(',').map(|count| count.parse().unwrap_or(0));
-        Some((self.label(keys::BOOKED_FOR)?, seats.collect()))
-    }
-}
-
 impl TryFrom<&api::ProvisioningRequest> for ProvisioningRequest {
     type Error = Invalid;
 
     fn try_from(request: &api::ProvisioningRequest) -> Result<Self, Invalid> {
         let parameters = &request.spec.parameters;
-        let attempt = annotation(&request.metadata, keys::ATTEMPT).and_then(|text| serde_json::from_str(text).ok());
+        let attempt = annotation(&request.metadata, keys::ATTEMPT).and_then(Attempt::parse);
         let mut object = request.clone();
         object.metadata.managed_fields = None;
         Ok(Self {
@@ -154,7 +118,7 @@ impl TryFrom<&api::ProvisioningRequest> for ProvisioningRequest {
                 _ => None,
             },
             parameters: RequestParameters::parse(parameters),
-            attempt: attempt.filter(|attempt: &Attempt| attempt.version == Attempt::VERSION).unwrap_or_default(),
+            attempt: attempt.unwrap_or_default(),
             object,
         })
     }

@@ -14,7 +14,9 @@ use tenon_api as api;
 use crate::{
     AttachLimits, CapacityBuffer, DaemonSet, FleetLimit, Invalid, LimitRange, Namespace, Node, NodeClaim, NodeClass,
     NodeOverlay, NodePool, ObjectKey, ObjectRef, Pod, PodBudget, PodTemplate, PriorityClass, ProvisioningRequest,
-    RuntimeClass, Scalable, StorageClass, Table, Volume, VolumeAttachment, VolumeClaim, device, meta::name_of,
+    RuntimeClass, Scalable, StorageClass, Table, Volume, VolumeAttachment, VolumeClaim, device,
+    gang::{GangState, coscheduling, kai, kubernetes, kueue, leader_worker_set, volcano},
+    meta::name_of,
 };
 
 /// A clone is cheap, since it shares the tables.
@@ -41,6 +43,7 @@ pub struct Snapshot {
     pub devices: device::DeviceState,
     pub pod_templates: Table<ObjectKey, PodTemplate>,
     pub provisioning_requests: Table<ObjectKey, ProvisioningRequest>,
+    pub gangs: GangState,
     pub capacity_buffers: Table<ObjectKey, CapacityBuffer>,
     /// The workloads that buffers follow.
     pub scalables: Table<ObjectRef, Scalable>,
@@ -225,4 +228,14 @@ stored! {
     "DeviceProfile": api::DeviceProfile => device::DeviceProfile, String, devices.profiles;
     "ConfigMap": core::v1::ConfigMap => device::ConfigMap, ObjectKey, devices.config_maps;
     "ClusterPolicy": device::AnyClusterPolicy => device::ClusterPolicy, String, devices.cluster_policies;
+    "PodGroup.scheduling.volcano.sh": volcano::AnyPodGroup => volcano::PodGroup, ObjectKey, gangs.volcano_groups;
+    "Job.batch.volcano.sh": volcano::AnyJob => volcano::Job, ObjectKey, gangs.volcano_jobs;
+    "Queue.scheduling.volcano.sh": volcano::AnyQueue => volcano::Queue, String, gangs.volcano_queues;
+    "PodGroup.scheduling.run.ai": kai::AnyPodGroup => kai::PodGroup, ObjectKey, gangs.kai_groups;
+    "PodGroup.scheduling.x-k8s.io": coscheduling::AnyPodGroup => coscheduling::PodGroup, ObjectKey, gangs.coscheduling_groups;
+    "PodGroup.scheduling.k8s.io": kubernetes::AnyPodGroup => kubernetes::PodGroup, ObjectKey, gangs.kubernetes_groups;
+    "Workload.scheduling.k8s.io": kubernetes::AnyWorkload => kubernetes::Workload, ObjectKey, gangs.kubernetes_workloads;
+    "Workload.kueue.x-k8s.io": kueue::AnyWorkload => kueue::Workload, ObjectKey, gangs.kueue_workloads;
+    "ResourceFlavor": kueue::AnyResourceFlavor => kueue::ResourceFlavor, String, gangs.kueue_flavors;
+    "LeaderWorkerSet": leader_worker_set::AnyLeaderWorkerSet => leader_worker_set::LeaderWorkerSet, ObjectKey, gangs.leader_worker_sets;
 }

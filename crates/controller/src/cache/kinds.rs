@@ -5,10 +5,11 @@ use std::{any::Any, sync::Arc};
 use k8s_openapi::apimachinery::pkg::apis::meta::v1::ObjectMeta;
 use kube::api::ApiResource;
 use serde::de::DeserializeOwned;
+use tenon_model::gang::{coscheduling, kai, kubernetes, kueue, leader_worker_set, volcano};
 use tenon_model::{self as model, Invalid, Key, ObjectKey, ObjectRef, Pod, Snapshot, Stored};
 use tracing::warn;
 
-use super::{State, UNSCHEDULABLE_POD};
+use super::{GANGS, ROOM_FREED, State, UNSCHEDULABLE_POD};
 
 /// Each needs `list` and `watch` in the chart's ClusterRole.
 pub(super) static ALL: &[Kind] = &[
@@ -40,6 +41,16 @@ pub(super) static ALL: &[Kind] = &[
     Kind::of::<model::FleetLimit>("fleetlimits", &["tenon.sh/v1alpha1"]).if_permitted(),
     Kind::of::<model::LimitRange>("limitranges", &["v1"]).if_permitted(),
     Kind::of::<model::device::ClusterPolicy>("clusterpolicies", &["nvidia.com/v1"]).if_permitted(),
+    Kind::of::<volcano::PodGroup>("podgroups", volcano::VERSIONS).of_gangs(),
+    Kind::of::<volcano::Job>("jobs", volcano::JOB_VERSIONS).of_gangs(),
+    Kind::of::<volcano::Queue>("queues", volcano::VERSIONS).of_gangs(),
+    Kind::of::<kai::PodGroup>("podgroups", kai::VERSIONS).of_gangs(),
+    Kind::of::<coscheduling::PodGroup>("podgroups", coscheduling::VERSIONS).of_gangs(),
+    Kind::of::<kubernetes::PodGroup>("podgroups", kubernetes::POD_GROUP_VERSIONS).of_gangs(),
+    Kind::of::<kubernetes::Workload>("workloads", kubernetes::WORKLOAD_VERSIONS).of_gangs(),
+    Kind::of::<kueue::Workload>("workloads", kueue::VERSIONS).of_gangs(),
+    Kind::of::<kueue::ResourceFlavor>("resourceflavors", kueue::VERSIONS).of_gangs(),
+    Kind::of::<leader_worker_set::LeaderWorkerSet>("leaderworkersets", leader_worker_set::VERSIONS).of_gangs(),
 ];
 
 /// Only one is ever read, by name.
@@ -64,8 +75,10 @@ pub(super) struct Kind {
     pub is_optional: bool,
     /// Whether Tenon also works without the right to read it, which a ClusterRole written for an older release lacks.
     pub may_be_forbidden: bool,
+    /// What is announced when one changes: its name, or a topic that it shares with others.
+    pub topic: &'static str,
     pub decode: fn(&str) -> Store,
-    pub remove: fn(&mut State, &ObjectRef),
+    pub remove: fn(&mut State, &ObjectRef) -> Vec<&'static str>,
     pub held: fn(&Snapshot) -> Vec<ObjectRef>,
 }
 
@@ -80,6 +93,7 @@ impl Kind {
             api_versions,
             is_optional: false,
             may_be_forbidden: false,
+            topic: T::KIND,
             decode: decode::<T>,
             remove: remove::<T>,
             held: |snapshot| T::table(snapshot).keys().map(|key| key.refer(T::KIND)).collect(),
@@ -92,6 +106,10 @@ impl Kind {
 
     const fn if_permitted(self) -> Self {
         Self { may_be_forbidden: true, ..self.optional() }
+    }
+
+    const fn of_gangs(self) -> Self {
+        Self { topic: GANGS, ..self.if_permitted() }
     }
 
     pub(super) fn refer(&self, namespace: &str, name: &str) -> ObjectRef {
@@ -121,11 +139,22 @@ fn key_of<T: Stored>(object: &ObjectRef) -> T::Key {
 }
 
 fn decode<T: Stored<Source: DeserializeOwned> + PartialEq>(json: &str) -> Store {
+    let upgraded = (T::KIND == Pod::KIND).then(|| upgrade_workload_ref(json)).flatten();
+    let json = upgraded.as_deref().unwrap_or(json);
     let decoded = serde_json::from_str(json).map_err(|error| locate::<T::Source>(json, &error));
     match decoded.and_then(|source| T::convert(&source)) {
         Ok(value) => Box::new(|state, object| insert(state, object, value)),
         Err(fault) => Box::new(|state, object| reject::<T>(state, object, fault)),
     }
+}
+
+/// A pod of Kubernetes 1.35 that is in a gang, as later releases would have it.
+fn upgrade_workload_ref(json: &str) -> Option<String> {
+    let mut pod: serde_json::Value = json.contains("\"workloadRef\"").then(|| serde_json::from_str(json).ok())??;
+    let spec = pod.get_mut("spec")?.as_object_mut()?;
+    let reference: kubernetes::WorkloadRef = serde_json::from_value(spec.remove("workloadRef")?).ok()?;
+    spec.insert("schedulingGroup".to_owned(), serde_json::json!({"podGroupName": reference.pod_group_name()}));
+    Some(pod.to_string())
 }
 
 /// Decodes again to name the field, which is too slow to do for every object.
@@ -150,8 +179,15 @@ fn insert<T: Stored + PartialEq>(state: &mut State, object: &ObjectRef, mut valu
     Arc::make_mut(&mut state.snapshot).insert(key.clone(), value);
     let (old, new) = (as_pod(old), as_pod(T::table(&state.snapshot).get(&key).cloned()));
     state.reindex(old.as_deref(), new.as_ref());
-    let turned_down = |pod: Option<Arc<Pod>>| pod.is_some_and(|pod| pod.unschedulable && pod.is_pending());
-    if turned_down(new) && !turned_down(old) { vec![T::KIND, UNSCHEDULABLE_POD] } else { vec![T::KIND] }
+    let turned_down = |pod: &Option<Arc<Pod>>| pod.as_ref().is_some_and(|pod| pod.unschedulable && pod.is_pending());
+    let mut topics = vec![T::KIND];
+    topics.extend((turned_down(&new) && !turned_down(&old)).then_some(UNSCHEDULABLE_POD));
+    topics.extend((takes_room(old.as_deref()) && !takes_room(new.as_deref())).then_some(ROOM_FREED));
+    topics
+}
+
+fn takes_room(pod: Option<&Pod>) -> bool {
+    pod.is_some_and(|pod| pod.node_name.is_some() && !pod.is_finished())
 }
 
 fn reject<T: Stored>(state: &mut State, object: &ObjectRef, fault: Invalid) -> Vec<&'static str> {
@@ -164,9 +200,10 @@ fn reject<T: Stored>(state: &mut State, object: &ObjectRef, fault: Invalid) -> V
     vec![T::KIND]
 }
 
-fn remove<T: Stored>(state: &mut State, object: &ObjectRef) {
-    let old = Arc::make_mut(&mut state.snapshot).remove::<T>(&key_of::<T>(object));
-    state.reindex(as_pod(old).as_deref(), None);
+fn remove<T: Stored>(state: &mut State, object: &ObjectRef) -> Vec<&'static str> {
+    let old = as_pod(Arc::make_mut(&mut state.snapshot).remove::<T>(&key_of::<T>(object)));
+    state.reindex(old.as_deref(), None);
+    [T::KIND].into_iter().chain(takes_room(old.as_deref()).then_some(ROOM_FREED)).collect()
 }
 
 fn as_pod<T: Stored>(value: Option<Arc<T>>) -> Option<Arc<Pod>> {

@@ -27,8 +27,10 @@ pub(crate) use self::{
 pub const UNSCHEDULABLE_POD: &str = "UnschedulablePod";
 /// A topic beside the kinds' names: offerings or prices have changed.
 pub const CATALOG: &str = "Catalog";
-/// A topic beside the kinds' names: a group, a queue or a workload that makes gangs has changed.
+/// A topic in place of their kinds' names: a group, a queue or a workload that makes gangs has changed.
 pub const GANGS: &str = "Gangs";
+/// A topic beside the kinds' names: a pod that took up room on a node has finished or gone.
+pub const ROOM_FREED: &str = "RoomFreed";
 
 /// A watch that is resumed says nothing, so it counts as sound again when it has not failed for this long.
 const RECOVERY: Duration = Duration::from_secs(5);
@@ -174,16 +176,20 @@ impl Cache {
         if state.admit(&object, identity, origin) {
             let topics = store(&mut state, &object);
             drop(state);
-            topics.into_iter().for_each(|topic| self.announce(topic));
+            self.announce_all(kind, topics);
         }
     }
 
     fn remove(&self, kind: &Kind, object: &ObjectRef) {
         let mut state = self.state.lock();
         state.versions.remove(object);
-        (kind.remove)(&mut state, object);
+        let topics = (kind.remove)(&mut state, object);
         drop(state);
-        self.announce(kind.name);
+        self.announce_all(kind, topics);
+    }
+
+    fn announce_all(&self, kind: &Kind, topics: Vec<&str>) {
+        topics.into_iter().for_each(|topic| self.announce(if topic == kind.name { kind.topic } else { topic }));
     }
 
     /// Returns what is held of a kind, for the list to strike off. A list outranks any version seen before it began,

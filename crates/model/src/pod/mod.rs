@@ -18,6 +18,7 @@ pub use self::{
 };
 use crate::{
     Invalid, Labels, ObjectKey, Owner, Requirements,
+    gang::Membership,
     meta::{annotation, non_empty, relevant_annotations},
 };
 
@@ -48,7 +49,7 @@ pub struct Pod {
     pub key: ObjectKey,
     pub uid: String,
     pub labels: Arc<Labels>,
-    /// Only those of Karpenter, Tenon, the autoscaling APIs and the workload controllers.
+    /// Only those of Karpenter, Tenon, the autoscaling APIs, the workload controllers and YuniKorn.
     pub annotations: Labels,
     pub owner: Option<Owner>,
     pub shape: Arc<PodShape>,
@@ -62,6 +63,12 @@ pub struct Pod {
     pub gated: bool,
     /// kube-scheduler has tried and found no node.
     pub unschedulable: bool,
+    /// YuniKorn has not tried, because the pod's queue is full.
+    pub skipped: bool,
+    /// It names a scheduler other than the default one.
+    pub has_own_scheduler: bool,
+    /// The groups that it names. [`crate::Snapshot::gangs`] tells which of them counts.
+    pub memberships: Box<[Membership]>,
     pub ready: bool,
     pub waiting: Option<Box<Waiting>>,
     pub created: Option<Timestamp>,
@@ -172,12 +179,14 @@ impl TryFrom<&core::Pod> for Pod {
             // It only names the node, and would give each of a DaemonSet's pods a shape of its own.
             shape.node_affinity = None;
         }
-        let has_other_scheduler = non_empty(&spec.scheduler_name).is_some_and(|name| name != "default-scheduler");
-        if has_other_scheduler || labels.contains_key("kai.scheduler/queue") {
+        let has_own_scheduler = non_empty(&spec.scheduler_name).is_some_and(|name| name != "default-scheduler");
+        if has_own_scheduler || labels.contains_key("kai.scheduler/queue") {
             shape.gpu_share = GpuShare::of(&pod.metadata);
         }
         Ok(Self {
             run_limit: run_limit(pod, &labels),
+            memberships: Membership::all(pod, &shape),
+            has_own_scheduler,
             key: (&pod.metadata).into(),
             uid: pod.metadata.uid.clone().unwrap_or_default(),
             labels: Arc::new(labels),
@@ -200,6 +209,7 @@ impl TryFrom<&core::Pod> for Pod {
             },
             gated: spec.scheduling_gates.as_ref().is_some_and(|gates| !gates.is_empty()),
             unschedulable: scheduled.is_some_and(|condition| condition.reason.as_deref() == Some("Unschedulable")),
+            skipped: scheduled.is_some_and(|condition| condition.reason.as_deref() == Some("SchedulingSkipped")),
             ready: condition("Ready").is_some_and(|condition| condition.status == "True"),
             waiting: first_waiting(status).map(Box::new),
             created: pod.metadata.creation_timestamp.as_ref().map(|time| time.0),
