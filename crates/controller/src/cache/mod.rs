@@ -7,7 +7,7 @@ mod raw;
 mod watch;
 
 use std::{
-    collections::{BTreeMap, HashMap, HashSet},
+    collections::{BTreeMap, HashMap, HashSet, VecDeque},
     sync::{Arc, Weak},
     time::Duration,
 };
@@ -35,8 +35,10 @@ pub const ROOM_FREED: &str = "RoomFreed";
 /// A watch that is resumed says nothing, so it counts as sound again when it has not failed for this long.
 const RECOVERY: Duration = Duration::from_secs(5);
 
+const DELETED_NODES_KEPT: usize = 1000;
+
 /// The kinds that are watched, each in its newest version.
-pub(crate) fn watched() -> impl Iterator<Item = kube::api::ApiResource> {
+pub fn watched() -> impl Iterator<Item = kube::api::ApiResource> {
     kinds::ALL.iter().filter_map(|kind| kind.resources().next())
 }
 
@@ -58,6 +60,8 @@ struct State {
     served: HashMap<&'static str, bool>,
     /// Kinds beside the usual ones that must be listed before the cache is in sync.
     also_awaited: Vec<&'static str>,
+    /// The provider ids of the Nodes that were deleted last.
+    deleted_nodes: VecDeque<String>,
     /// The first and the last failure of each kind's latest run of them.
     failures: BTreeMap<&'static str, (Instant, Instant)>,
 }
@@ -79,6 +83,11 @@ impl Cache {
     /// The pods that are bound to a node, finished ones included.
     pub fn pods_on(&self, node: &str) -> Vec<Arc<Pod>> {
         self.state.lock().pods_by_node.get(node).cloned().unwrap_or_default()
+    }
+
+    /// Whether an instance has had a Node, which was deleted not long ago.
+    pub fn saw_node_deleted(&self, provider_id: &str) -> bool {
+        self.state.lock().deleted_nodes.iter().any(|id| id == provider_id)
     }
 
     /// Whether the cluster serves a kind, in any version that we read.
@@ -183,6 +192,7 @@ impl Cache {
     fn remove(&self, kind: &Kind, object: &ObjectRef) {
         let mut state = self.state.lock();
         state.versions.remove(object);
+        state.note_deleted(object);
         let topics = (kind.remove)(&mut state, object);
         drop(state);
         self.announce_all(kind, topics);
@@ -218,6 +228,14 @@ impl State {
             self.versions.insert(object.clone(), version);
         }
         is_news
+    }
+
+    fn note_deleted(&mut self, object: &ObjectRef) {
+        let node = self.snapshot.nodes.get(&object.name).filter(|_| object.kind == "Node");
+        self.deleted_nodes.extend(node.and_then(|node| node.provider_id.clone()));
+        if self.deleted_nodes.len() > DELETED_NODES_KEPT {
+            self.deleted_nodes.pop_front();
+        }
     }
 
     fn reindex(&mut self, old: Option<&Pod>, new: Option<&Arc<Pod>>) {
