@@ -54,12 +54,7 @@ impl Measure<'_> {
 }
 
 impl<'a> Limits<'a> {
-    pub(super) fn new(options: &'a Options, sites: &Sites<'a>) -> Self {
-        static EMPTY: std::sync::LazyLock<Snapshot> = std::sync::LazyLock::new(Snapshot::default);
-        Self::of(&EMPTY, options, sites)
-    }
-
-    pub(super) fn of(snapshot: &'a Snapshot, options: &'a Options, sites: &Sites<'a>) -> Self {
+    pub(super) fn new(snapshot: &'a Snapshot, options: &'a Options, sites: &Sites<'a>) -> Self {
         let mut all: Vec<_> = snapshot.fleet_limits.values().flat_map(|limit| of_fleet(limit)).collect();
         let fleet_wide = all.len();
         let mut by_pool = Vec::new();

@@ -101,7 +101,7 @@ impl<'a> Scene<'a> {
         let sites = Sites::new(market, hosts);
         groups::locate(&mut groups, snapshot, &dimensions, &sites, &mut device_needs);
         let empty_nodes = EmptyNodes::new(snapshot, &dimensions, &sites, &mut device_needs);
-        let limits = Limits::new(options, &sites);
+        let limits = Limits::new(snapshot, options, &sites);
         let topology = Topology::new(snapshot, &mut groups, &selections, &sites);
 
         let mut scene = Self {
