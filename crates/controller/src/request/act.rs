@@ -78,7 +78,7 @@ async fn buy(cx: &Context, snapshot: &Snapshot, request: &ProvisioningRequest, g
         launches: grant.plan.nodes.len(),
         summary: grant.summary(),
         seats: grant.seats,
-        setback: None,
+        ..Attempt::default()
     };
     if write(cx, request, Some(&attempt), progress(&attempt, 0), &BTreeMap::new()).await? {
         // If one is refused, the next pass finds the attempt short and gives it up.
