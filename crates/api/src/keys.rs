@@ -80,6 +80,8 @@ pub const NOTICES: &str = "tenon.sh/notices";
 /// On a NodeClaim: how often it has been rebooted for repair, and the boot id before the last time.
 pub const REBOOTS: &str = "tenon.sh/reboots";
 
+/// On a NodePool, as `false`: its nodes take any pod that fits, whatever they cost.
+pub const CLOSE_COSTLY_NODES: &str = "tenon.sh/close-costly-nodes";
 /// On a NodePool, as `true`: its GPU pods may be evicted whatever owns them.
 pub const EVICT_GPU_JOBS: &str = "tenon.sh/evict-gpu-jobs";
 

@@ -1,0 +1,153 @@
+//! Which pods are worth the node that has room for them.
+//!
+//! Free room is not free. A job that lands on a dear node cannot be evicted, and keeps all of it for as long as it runs.
+//! So a pod's *worth* is the price of the cheapest node that would run it alone, and a node takes a pod only if the time
+//! that the pod is expected to add to its life costs no more than such a node would.
+
+mod run_time;
+
+use std::time::Duration;
+
+use itertools::Itertools;
+use jiff::Timestamp;
+use tenon_api::{keys, nodeclaim::INITIALIZED, nodepool::ConsolidationPolicy};
+use tenon_catalog::Catalog;
+use tenon_model::{CapacityType, Closure, Machine, NodePool, ObjectKey, Pod, Price, Snapshot};
+
+use self::run_time::RunTime;
+use crate::{
+    Options,
+    disruption::why_pod_stays,
+    scene::{Fleet, Host, Scene, SiteSet},
+    warnings::is_accelerator,
+};
+
+/// What a node of its own costs a pod besides its run time, in seconds: the boot, and the wait before it is removed.
+const OVERHEAD: f64 = 480.0;
+/// For this long after a node has initialized, the pods that it was bought for need not be worth it one by one.
+const FILLING_TIME: Duration = Duration::from_mins(10);
+
+/// The machine's pool, if the machine is paid for only while it has pods, and the pool lets Tenon close it for that.
+pub fn paying_pool<'a>(snapshot: &'a Snapshot, machine: &Machine<'_>) -> Option<&'a NodePool> {
+    let pool = snapshot.node_pools.get(machine.claim.filter(|claim| claim.is_managed())?.pool_name()?)?;
+    let is_paid_anyway = pool.is_static()
+        || pool.object.spec.disruption.consolidate_after.get().is_none()
+        || machine.label(keys::CAPACITY_TYPE) == Some(CapacityType::Reserved.as_str());
+    (!is_paid_anyway && pool.annotation(keys::CLOSE_COSTLY_NODES) != Some("false")).then_some(pool)
+}
+
+/// Whether consolidation cannot take a pod off its node, now or later.
+pub fn is_pinned(snapshot: &Snapshot, pool: &NodePool, pod: &Pod, now: Timestamp) -> bool {
+    pool.object.spec.disruption.consolidation_policy == ConsolidationPolicy::WhenEmpty
+        || why_pod_stays(snapshot, Some(pool), pod, now).is_some_and(|protection| !protection.is_budget())
+}
+
+/// A replica of a service, which has no end in sight.
+pub fn is_lasting(pod: &Pod) -> bool {
+    pod.is_owned_by("ReplicaSet") || pod.is_owned_by("StatefulSet")
+}
+
+/// What the pools' offers make pods worth.
+#[derive(Clone, Debug, Default, PartialEq)]
+pub struct Prices {
+    /// The cheapest node without accelerators, and the cheapest with.
+    pub cheapest: [Option<Price>; 2],
+    /// A pod that no new node could run is left out.
+    pub worth: Vec<(ObjectKey, Price)>,
+}
+
+impl Prices {
+    pub fn of(snapshot: &Snapshot, catalog: &Catalog, options: &Options, pods: &[&Pod]) -> Self {
+        // The nodes that exist have no bearing on this, and would be most of the work.
+        let bare = Snapshot { pods: Default::default(), nodes: Default::default(), node_claims: Default::default(), ..snapshot.clone() };
+        let (scene, _) = Scene::new(&bare, catalog, options, &Fleet::of(&bare), pods);
+        let mut prices = Self::default();
+        for offer in scene.offers().iter().filter(|offer| offer.offering().reservation.is_none()) {
+            let cheapest = &mut prices.cheapest[usize::from(offer.instance_type().facts.is_accelerated())];
+            *cheapest = Some(cheapest.map_or(offer.price, |price| price.min(offer.price)));
+        }
+        for (index, group) in scene.groups.iter().enumerate() {
+            let worth = scene.price_alone(index, &scene.sites.all_offers);
+            prices.worth.extend(group.pods.iter().filter_map(|pod| Some((pod.key.clone(), worth?))));
+        }
+        prices
+    }
+}
+
+/// The pods of a group that are about to be placed.
+#[derive(Clone, Copy)]
+pub(crate) struct Applicants<'s> {
+    pub group: usize,
+    pub count: usize,
+    /// The offers that the limits allow.
+    pub affordable: &'s SiteSet,
+    /// They go only to hosts that were bought for their like.
+    pub were_expected: bool,
+}
+
+impl Scene<'_> {
+    /// The price of the node that one pod of a group would get by itself: the first by pool weight, then by price.
+    fn price_alone(&self, group: usize, among: &SiteSet) -> Option<Price> {
+        self.launchable(group).fitting.intersection(among).next().map(|offer| self.offers()[offer].price)
+    }
+
+    /// Takes out of `hosts` those that would run the applicants at a loss.
+    pub(crate) fn drop_costly_hosts(&self, hosts: &mut SiteSet, applicants: Applicants<'_>) {
+        let (Some(exempt), Some(now)) = (&self.options.admitted_anywhere, self.options.now) else { return };
+        let guarded = hosts.ones().filter_map(|site| Some((site, self.guard(self.sites.host(site), applicants)?))).collect_vec();
+        let group = &self.groups[applicants.group];
+        // A pod that does not exist yet stands for a buffer or a request, which asks for room at any price.
+        if guarded.is_empty() || group.pods.iter().any(|pod| pod.created.is_none() || exempt.contains(&pod.key)) {
+            return;
+        }
+        let Some(worth) = self.price_alone(applicants.group, applicants.affordable) else { return };
+        let limit = group.pods.iter().map(|pod| pod.run_limit).max_by_key(|limit| limit.unwrap_or(Duration::MAX));
+        let own = RunTime::new(Duration::ZERO, limit.flatten());
+        let on_its_own = worth.dollars() * (own.beyond(&[]) + OVERHEAD);
+        let mut unserved = applicants.count;
+        for (site, pool) in guarded {
+            let host = self.sites.host(site);
+            let work = || host.pods.iter().filter(|pod| pod.is_reschedulable());
+            let pinned = work().filter(|pod| is_pinned(self.snapshot, pool, pod, now));
+            let mut residents = pinned.map(|pod| RunTime::of(pod, now)).collect_vec();
+            residents.extend(host.expected.as_ref().map(|_| RunTime::UNKNOWN));
+            // They can be moved when the others have ended.
+            let can_ride = !residents.is_empty() && !group.pods.iter().any(|pod| is_pinned(self.snapshot, pool, pod, now));
+            let together = unserved.min(self.copies_on(applicants.group, host));
+            if host.price <= worth.times(together as f64) {
+                unserved -= together;
+            } else if !can_ride && host.price.dollars() * own.beyond(&residents) > on_its_own {
+                hosts.remove(site);
+            }
+        }
+    }
+
+    /// The host's pool, if Tenon decides which pods the host takes. kube-scheduler fills an open node by itself.
+    fn guard(&self, host: &Host<'_>, applicants: Applicants<'_>) -> Option<&NodePool> {
+        let claim = host.machine.claim?;
+        let is_closed = host.machine.node.is_some_and(|node| node.is_closed_for(Closure::Cost));
+        let is_guarded = if applicants.were_expected {
+            let initialized = claim.condition(INITIALIZED).filter(|it| it.is_true());
+            is_closed && initialized?.since().checked_add(FILLING_TIME).ok() < self.options.now
+        } else {
+            // A node that Tenon did not buy does not say which pods it is for.
+            let is_bought = host.expected.is_some() && claim.annotation(keys::BOOKING).is_some();
+            is_closed || is_bought && accelerators(host) > 0
+        };
+        paying_pool(self.snapshot, &host.machine).filter(|_| is_guarded)
+    }
+
+    /// How many pods of a group the host has room for, at most.
+    fn copies_on(&self, group: usize, host: &Host<'_>) -> usize {
+        let group = &self.groups[group];
+        let requests = group.shape.requests.iter().filter(|&(name, amount)| amount > 0 && host.allocatable.contains(name));
+        let taken = |name| host.pods.iter().map(|pod| pod.shape.requests.get(name)).fold(0, i64::saturating_add);
+        let by_room = requests.map(|(name, amount)| host.allocatable.get(name).saturating_sub(taken(name)) / amount);
+        let by_devices = group.device_need.map(|_| accelerators(host).max(1));
+        by_room.chain(by_devices).min().and_then(|copies| copies.try_into().ok()).unwrap_or(0)
+    }
+}
+
+fn accelerators(host: &Host<'_>) -> i64 {
+    host.capacity.iter().filter(|(name, _)| is_accelerator(name)).map(|(_, count)| count).max().unwrap_or(0)
+}
