@@ -16,8 +16,6 @@ use super::Market;
 
 /// Each type may need a launch template of its own, and a fleet takes this many.
 const MOST_TYPES: usize = 50;
-/// Types that any image of their architecture boots on.
-const ORDINARY_TYPES: [&str; 2] = ["m5.large", "m6g.large"];
 
 /// A launch, before it has a token and a count. NodeClaims with equal specs can share one fleet.
 #[derive(Clone, Debug, PartialEq)]
@@ -116,31 +114,6 @@ impl LaunchSpec {
             placement_group,
             partition: needs.partition(first_type.partitions)?,
             context: class.spec.context.clone().filter(|_| !flagged(keys::MIN_VALUES_RELAXED)),
-        })
-    }
-
-    /// An ordinary launch of a class, to validate it with. `None` if it can launch nothing.
-    pub fn probe(class: Arc<EC2NodeClass>, types: &[InstanceType]) -> Option<Self> {
-        let offers = types.iter().flat_map(|kind| kind.offerings.iter().map(move |offering| (kind, offering)));
-        let on_demand = offers.filter(|(_, offering)| offering.capacity_type == CapacityType::OnDemand);
-        let offer =
-            on_demand.min_by_key(|(kind, offering)| (!ORDINARY_TYPES.contains(&&*kind.name), offering.price))?;
-        // As long as a pool's name can be, to weigh user data by.
-        let node_pool = format!("{:-<62}x", "validation");
-        let labels = [(keys::NODE_POOL, node_pool.clone()), (keys::NODE_CLASS, class.metadata.name.clone()?)];
-        Some(Self {
-            labels: labels.into_iter().map(|(key, value)| (key.to_owned(), value)).collect(),
-            node_pool,
-            taints: vec![unregistered()],
-            market: Market::OnDemand,
-            candidates: candidates(&class, &[offer]),
-            efa: false,
-            dedicated: false,
-            enclaves: false,
-            placement_group: offer.0.labels.label(labels::PLACEMENT_GROUP_ID).map(str::to_owned),
-            partition: None,
-            context: class.spec.context.clone(),
-            class,
         })
     }
 }

@@ -10,7 +10,7 @@ use tenon_api::{
     keys,
     nodeclaim::{INSTANCE_TERMINATING, LAUNCHED},
 };
-use tenon_catalog::{Catalog, labels::kebab};
+use tenon_catalog::{Catalog, Gpus, labels::kebab};
 use tenon_model::{CapacityType, Machine, NodeClaim, Pod, Price, Resources, Snapshot};
 
 use crate::time::elapsed;
@@ -21,6 +21,8 @@ pub const IDLE: &str = "";
 const GPU_RESOURCES: [&str; 4] = [Resources::NVIDIA_GPU, "nvidia.com/gpu.shared", "amd.com/gpu", "habana.ai/gaudi"];
 const MIG_RESOURCE: &str = "nvidia.com/mig-";
 const GPU_DRIVERS: [&str; 2] = ["gpu.nvidia.com", "gpu.amd.com"];
+/// The namespace of the pods with which KAI Scheduler holds a whole GPU for those that have asked for a part of it.
+const KAI_PLACEHOLDERS: &str = "kai-resource-reservation";
 /// Every GPU on EC2 that can be partitioned has this many compute slices.
 const MIG_SLICES: f64 = 7.0;
 /// Keeps a rounding error from counting as a further GPU, or as an idle share.
@@ -59,30 +61,37 @@ pub fn nodes<'a>(snapshot: &'a Snapshot, catalog: &Catalog) -> Vec<NodeCost<'a>>
         let facts = machine.label(keys::INSTANCE_TYPE).and_then(|name| catalog.facts(name));
         let fitted = facts.and_then(|facts| facts.gpus.as_ref());
         let gpus = fitted.map_or(0, |gpus| gpus.count);
-        let (held, whole, gpus_used) = if gpus == 0 {
-            (requested_shares(machine, pods), 1.0, 0)
-        } else {
-            let (mut held, by_claim) = (requested_gpus(machine, pods, gpus), claimed.get(machine.name()));
+        let (held, whole, gpus_used) = if let Some(fitted) = fitted {
+            let (mut held, by_claim) = (requested_gpus(machine, pods, fitted), claimed.get(machine.name()));
             let by_plugin = (held.iter().map(|(_, gpus)| gpus).sum::<f64>() - TOLERANCE).ceil() as usize;
             let used = by_plugin.saturating_add(by_claim.map_or(0, |claimed| claimed.physical));
             held.extend(by_claim.into_iter().flat_map(|claimed| &claimed.held));
             (held, f64::from(gpus), gpus.min(used.try_into().unwrap_or(u32::MAX)))
+        } else {
+            (requested_shares(machine, pods), 1.0, 0)
         };
         let gpu_model = fitted.map(|gpus| kebab(&gpus.name)).unwrap_or_default();
-        let price = price(machine, catalog).unwrap_or_default();
+        let price = price_of(&machine, catalog);
         Some(NodeCost { machine, claim, price, gpus, gpus_used, gpu_model, shares: shares(&held, whole) })
     };
     snapshot.machines().into_iter().filter_map(cost).collect()
 }
 
-fn price(machine: Machine, catalog: &Catalog) -> Option<Price> {
-    let instance_type = machine.label(keys::INSTANCE_TYPE)?;
-    let spot = match machine.label(keys::CAPACITY_TYPE)?.parse().ok()? {
-        CapacityType::Reserved => return None,
-        CapacityType::Spot => machine.label(keys::ZONE).and_then(|zone| catalog.spot_price(instance_type, zone)),
+/// What an instance costs for an hour. Zero for reserved capacity, and where no price is known.
+pub fn price(catalog: &Catalog, instance_type: &str, zone: &str, bought: CapacityType) -> Price {
+    let spot = match bought {
+        CapacityType::Reserved => return Price::ZERO,
+        CapacityType::Spot => catalog.spot_price(instance_type, zone),
         CapacityType::OnDemand => None,
     };
-    spot.or_else(|| catalog.on_demand_price(instance_type))
+    spot.or_else(|| catalog.on_demand_price(instance_type)).unwrap_or_default()
+}
+
+/// The same, by a machine's labels.
+pub fn price_of(machine: &Machine, catalog: &Catalog) -> Price {
+    let label = |key| machine.label(key).unwrap_or_default();
+    let bought = label(keys::CAPACITY_TYPE).parse().unwrap_or(CapacityType::OnDemand);
+    price(catalog, label(keys::INSTANCE_TYPE), label(keys::ZONE), bought)
 }
 
 /// Namespaces, and an amount that each holds. One can appear many times.
@@ -107,7 +116,7 @@ fn requested_shares<'a>(machine: Machine, pods: &[&'a Pod]) -> Held<'a> {
 }
 
 /// The physical GPUs that pods have from a device plugin. A time slice or a MIG partition is a fraction of one.
-fn requested_gpus<'a>(machine: Machine, pods: &[&'a Pod], gpus: u32) -> Held<'a> {
+fn requested_gpus<'a>(machine: Machine, pods: &[&'a Pod], gpus: &Gpus) -> Held<'a> {
     let Some(node) = machine.node else { return Held::new() };
     let partitions = |resources: &Resources| -> f64 {
         let sized = |(name, count): (&str, i64)| Some(mig_share(name.strip_prefix(MIG_RESOURCE)?)? * count as f64);
@@ -116,9 +125,16 @@ fn requested_gpus<'a>(machine: Machine, pods: &[&'a Pod], gpus: u32) -> Held<'a>
     let units = |resources: &Resources| GPU_RESOURCES.iter().map(|name| resources.get(name) as f64).sum::<f64>();
     // Capacity, unlike allocatable, keeps counting a GPU that has failed.
     let offered = units(&node.capacity).max(units(&node.allocatable));
-    let unpartitioned = (f64::from(gpus) - (partitions(&node.allocatable) - TOLERANCE).ceil()).max(0.0);
+    let unpartitioned = (f64::from(gpus.count) - (partitions(&node.allocatable) - TOLERANCE).ceil()).max(0.0);
     let unit = if offered > 0.0 { unpartitioned / offered } else { 0.0 };
-    let held = |pod: &Pod| units(&pod.shape.requests) * unit + partitions(&pod.shape.requests);
+    let held = |pod: &Pod| match pod.shape.gpu_share {
+        Some(share) => {
+            let by_memory = f64::from(share.memory_mib) / f64::from(gpus.memory_mib.max(1));
+            (f64::from(share.thousandths) / 1000.0 + by_memory) * f64::from(share.devices)
+        }
+        None if pod.key.namespace == KAI_PLACEHOLDERS => 0.0,
+        None => units(&pod.shape.requests) * unit + partitions(&pod.shape.requests),
+    };
     pods.iter().map(|&pod| (&*pod.key.namespace, held(pod))).collect()
 }
 
@@ -187,33 +203,46 @@ impl Meter {
         handed_over: Option<Timestamp>,
         now: Timestamp,
     ) -> BTreeMap<Account, Usage> {
-        let hours_since = |start| elapsed(start, now).as_secs_f64() / 3600.0;
-        let mut used = BTreeMap::<Account, Usage>::new();
-        for (account, rate) in std::mem::take(&mut self.rates) {
-            used.entry(account).or_default().add(rate, self.read_at.map_or(0.0, hours_since));
-        }
+        let handed_over = handed_over.filter(|_| self.read_at.is_none());
+        let mut used = self.advance(now);
+        self.rates.clear();
+        self.read_at.get_or_insert(now);
         // EC2 stops billing an instance once it is shutting down.
         for node in nodes.iter().filter(|node| !node.claim.is(INSTANCE_TERMINATING)) {
             let launched = node.claim.condition(LAUNCHED).map(|launched| launched.since());
-            let missed = handed_over.filter(|_| self.read_at.is_none()).map(|at| launched.map_or(at, |it| it.max(at)));
+            let missed = handed_over.map_or(0.0, |at| hours(launched.map_or(at, |launched| launched.max(at)), now));
             let hourly = Usage { dollars: node.price.dollars(), gpu_hours: node.gpus.into() };
             for (&namespace, &share) in &node.shares {
                 let node_pool = node.claim.pool_name().unwrap_or_default().to_owned();
                 let account = Account { node_pool, namespace: namespace.to_owned(), gpu_model: node.gpu_model.clone() };
-                used.entry(account.clone()).or_default().add(hourly, share * missed.map_or(0.0, hours_since));
-                self.rates.entry(account).or_default().add(hourly, share);
+                used.entry(account.clone()).or_default().include(hourly.times(share * missed));
+                self.rates.entry(account).or_default().include(hourly.times(share));
             }
         }
-        // A clock that is set back must not have an hour counted twice.
-        self.read_at = self.read_at.max(Some(now));
         used
+    }
+
+    /// The same, when nothing has changed since the last reading.
+    pub fn advance(&mut self, now: Timestamp) -> BTreeMap<Account, Usage> {
+        let Some(read_at) = self.read_at else { return BTreeMap::new() };
+        // A clock that is set back must not have an hour counted twice.
+        self.read_at = Some(read_at.max(now));
+        self.rates.iter().map(|(account, rate)| (account.clone(), rate.times(hours(read_at, now)))).collect()
     }
 }
 
+fn hours(start: Timestamp, end: Timestamp) -> f64 {
+    elapsed(start, end).as_secs_f64() / 3600.0
+}
+
 impl Usage {
-    fn add(&mut self, other: Self, times: f64) {
-        self.dollars += other.dollars * times;
-        self.gpu_hours += other.gpu_hours * times;
+    fn times(self, factor: f64) -> Self {
+        Self { dollars: self.dollars * factor, gpu_hours: self.gpu_hours * factor }
+    }
+
+    fn include(&mut self, other: Self) {
+        self.dollars += other.dollars;
+        self.gpu_hours += other.gpu_hours;
     }
 }
 

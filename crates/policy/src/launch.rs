@@ -4,6 +4,8 @@
 //! And no member loses the record until every instance has been written to a member's status. So a member that exists
 //! without it proves that there is nothing to send.
 
+pub mod shortages;
+
 use jiff::Timestamp;
 use serde::{Deserialize, Serialize};
 use tenon_api::keys;

@@ -1,23 +1,24 @@
 //! The live [`Catalog`]: what the region sells, kept fresh, less what EC2 has lately refused.
 
+mod prices;
 mod shifts;
-mod shortages;
 
 use std::{collections::BTreeSet, sync::Arc, time::Duration};
 
 use kube::ResourceExt;
 use parking_lot::Mutex;
 use tenon_api::EC2NodeClass;
-use tenon_catalog::{Catalog, Overhead, PlacementGroup, Zone};
-use tenon_cloud::{Cloud, CloudError, CloudResult, FoundReservation, LaunchOutcome, LaunchRequest};
+use tenon_catalog::{Catalog, Overhead, PlacementGroup, PlacementStrategy, Zone};
+use tenon_cloud::{Cloud, CloudError, CloudResult, FoundReservation, LaunchOutcome, LaunchRequest, Market};
 use tenon_model::Snapshot;
+use tenon_policy::launch::shortages::Shortages;
 use tokio::{
     sync::{Notify, watch},
     time::{Instant, sleep, sleep_until, timeout},
 };
 use tracing::{info, warn};
 
-use self::shortages::Shortages;
+use self::prices::Prices;
 
 const TYPES_AND_LIST_PRICES_EVERY: Duration = Duration::from_hours(12);
 const SPOT_PRICES_EVERY: Duration = Duration::from_hours(1);
@@ -28,7 +29,10 @@ pub struct Inventory {
     cloud: Arc<dyn Cloud>,
     catalog: watch::Sender<Arc<Catalog>>,
     loaded: watch::Sender<bool>,
+    prices: Mutex<Prices>,
     shortages: Mutex<Shortages>,
+    /// What the times of shortages are counted from.
+    started: Instant,
     shortage_added: Notify,
 }
 
@@ -41,6 +45,8 @@ impl Inventory {
             catalog: watch::Sender::new(Arc::new(catalog)),
             loaded: watch::Sender::new(false),
             shortages: Mutex::new(Shortages::new(backoff)),
+            prices: Mutex::default(),
+            started: Instant::now(),
             shortage_added: Notify::new(),
         }
     }
@@ -90,7 +96,7 @@ impl Inventory {
         self.survey(snapshot).await;
         let list_prices =
             list_prices.unwrap_or_else(|_| Err(CloudError::unreachable("GetProducts", "no answer in time")));
-        Ok([list_prices, spot_prices].into_iter().filter_map(Result::err).collect())
+        Ok(list_prices.err().or_else(|| self.lack_of_list_prices()).into_iter().chain(spot_prices.err()).collect())
     }
 
     /// Reads what the classes' status has no field for. Planning before this would buy what is already reserved, or
@@ -109,9 +115,16 @@ impl Inventory {
 
     pub(crate) async fn read_reservations(&self, class: &EC2NodeClass) -> CloudResult<Vec<FoundReservation>> {
         let found = self.cloud.reservations(class).await?;
-        let slots = found.iter().map(|found| (found.reservation.id.clone(), found.free));
-        if slots.clone().any(|(id, free)| self.catalog().free_slots.get(&id) != Some(&free)) {
-            self.change(|catalog| catalog.free_slots.extend(slots));
+        for found in &found {
+            let (id, free) = (&found.reservation.id, if found.mismatch.is_none() { found.free } else { 0 });
+            let known = self.catalog();
+            if known.free_slots.get(id) != Some(&free) || known.dedicated_reservations.contains(id) != found.dedicated {
+                self.change(|catalog| {
+                    catalog.free_slots.insert(id.clone(), free);
+                    catalog.dedicated_reservations.remove(id);
+                    catalog.dedicated_reservations.extend(found.dedicated.then(|| id.clone()));
+                });
+            }
         }
         Ok(found)
     }
@@ -132,7 +145,11 @@ impl Inventory {
     }
 
     /// Learns from a launch. When this returns, the catalog no longer offers what has just failed.
-    pub fn record(&self, request: &LaunchRequest, outcome: &LaunchOutcome) {
+    pub fn record(&self, request: &LaunchRequest, reply: &CloudResult<LaunchOutcome>) {
+        if let Some(error) = reply.as_ref().map_or_else(Some, LaunchOutcome::fault) {
+            self.update_shortages(|shortages, _, now| shortages.record_refusal(request, error, now));
+        }
+        let Ok(outcome) = reply else { return };
         if let Some(id) = request.market.reservation() {
             let sold_out = outcome.failures.iter().any(|failure| failure.error.is_shortage());
             self.take_slots(
@@ -140,13 +157,23 @@ impl Inventory {
                 if sold_out { u32::MAX } else { outcome.instances.len().try_into().unwrap_or(u32::MAX) },
             );
         } else {
-            self.update_shortages(|shortages, catalog| shortages.record(request, outcome, catalog, Instant::now()));
+            self.update_shortages(|shortages, catalog, now| shortages.record(request, outcome, catalog, now));
+        }
+        // A Capacity Block's instances are launched outside the class's placement group.
+        let placed = request.placement_group.as_ref().filter(|_| !matches!(request.market, Market::CapacityBlock(_)));
+        if let Some((id, instance)) = placed.zip(outcome.instances.first()) {
+            self.change(|catalog| {
+                let groups = catalog.placement_groups.values_mut().filter(|group| group.id == *id);
+                for group in groups.filter(|group| group.strategy == PlacementStrategy::Cluster) {
+                    group.zone = Some(instance.zone.clone());
+                }
+            });
         }
     }
 
     /// EC2 is taking spot instances of this type back, so it has none to give.
     pub fn record_spot_interruption(&self, instance_type: &str, zone: &str) {
-        self.update_shortages(|shortages, _| shortages.record_spot_interruption(instance_type, zone, Instant::now()));
+        self.update_shortages(|shortages, _, now| shortages.record_spot_interruption(instance_type, zone, now));
     }
 
     /// Holds until the reservation is next read.
@@ -156,10 +183,10 @@ impl Inventory {
         });
     }
 
-    fn update_shortages(&self, update: impl FnOnce(&mut Shortages, &Catalog)) {
-        let (mut shortages, before) = (self.shortages.lock(), self.catalog());
-        update(&mut shortages, &before);
-        let current = shortages.current(Instant::now());
+    fn update_shortages(&self, update: impl FnOnce(&mut Shortages, &Catalog, Duration)) {
+        let (mut shortages, before, now) = (self.shortages.lock(), self.catalog(), self.started.elapsed());
+        update(&mut shortages, &before, now);
+        let current = shortages.current(now);
         if current != before.shortages {
             current.difference(&before.shortages).for_each(|shortage| info!(%shortage, "avoiding a shortage"));
             self.change(|catalog| catalog.shortages = current);
@@ -169,14 +196,14 @@ impl Inventory {
 
     async fn expire_shortages(&self) {
         loop {
-            let now = Instant::now();
-            self.update_shortages(|shortages, _| shortages.forget_old(now));
+            let now = self.started.elapsed();
+            self.update_shortages(|shortages, _, now| shortages.forget_old(now));
             let next = self.shortages.lock().next_end(now);
             tokio::select! {
-            biased;
-                            () = self.shortage_added.notified() => {}
-                            () = sleep_until(next.unwrap_or(now)), if next.is_some() => {}
-                        }
+                biased;
+                () = self.shortage_added.notified() => {}
+                () = sleep_until(self.started + next.unwrap_or(now)), if next.is_some() => {}
+            }
         }
     }
 
@@ -191,20 +218,6 @@ impl Inventory {
             catalog.zones = zones.into_iter().map(|name| Zone { name, id: String::new() }).collect();
             catalog.offered = Some(Arc::new(offered));
         });
-        Ok(())
-    }
-
-    async fn read_list_prices(&self) -> CloudResult<()> {
-        let prices = self.cloud.on_demand_prices().await?;
-        self.change(|catalog| Arc::make_mut(&mut catalog.on_demand_prices).extend(prices));
-        Ok(())
-    }
-
-    async fn read_spot_prices(&self) -> CloudResult<()> {
-        let prices = self.cloud.spot_prices().await?;
-        if !prices.is_empty() {
-            self.change(|catalog| catalog.spot_prices = Some(Arc::new(prices)));
-        }
         Ok(())
     }
 

@@ -8,12 +8,14 @@ use kube::ResourceExt;
 use tenon_api::{
     self as api, Condition, keys,
     nodeclaim::{LAUNCHED, REGISTERED},
+    nodepool::PRICE_PER_HOUR,
 };
 use tenon_catalog::{InstanceType, labels::is_decided_by_offering};
 use tenon_cloud::{CloudError, Instance, LaunchOutcome, LaunchSpec};
 use tenon_metrics::Counter;
-use tenon_model::{NodeClaim, Resources};
+use tenon_model::{NodeClaim, Price, Resources};
 use tenon_policy::{
+    cost,
     launch::Record,
     machine::{add_finalizer, set_condition},
     time::elapsed,
@@ -101,7 +103,8 @@ pub(super) async fn resume(cx: Arc<Context>, record: Record) -> Result<Duration>
 async fn send(cx: &Context, record: &Record) -> Result<Result<LaunchOutcome, CloudError>> {
     cx.leadership.check()?;
     let reply = cx.cloud.launch(&record.request).await;
-    Ok(reply.inspect(|outcome| cx.inventory.record(&record.request, outcome)))
+    cx.inventory.record(&record.request, &reply);
+    Ok(reply)
 }
 
 /// Members that got no instance are launched afresh: at once after a shortage, since the next offering may work.
@@ -136,10 +139,11 @@ async fn assign(cx: &Context, record: &Record, mut instances: Vec<Instance>) -> 
     let catalog = cx.inventory.catalog();
     let write = |(claim, instance): (Arc<NodeClaim>, Instance)| {
         let kind = class.as_ref().and_then(|class| catalog.instance_type(&class.object, &instance.instance_type));
+        let price = cost::price(&catalog, &instance.instance_type, &instance.zone, instance.capacity_type);
         async move {
             let now = cx.now();
             cx.api
-                .edit_claim(&claim, |object| describe(object, &claim.requests, &instance, kind.as_ref(), now))
+                .edit_claim(&claim, |object| describe(object, &claim.requests, &instance, kind.as_ref(), price, now))
                 .await?;
             let Instance { id, instance_type, zone, capacity_type, .. } = instance;
             info!(nodeclaim = claim.name, instance = id, instance_type, zone, %capacity_type, "launched");
@@ -154,6 +158,7 @@ fn describe(
     requests: &Resources,
     instance: &Instance,
     kind: Option<&InstanceType>,
+    price: Price,
     now: Timestamp,
 ) {
     if claim.status.as_ref().is_some_and(|status| status.provider_id.is_some()) {
@@ -164,6 +169,7 @@ fn describe(
             claim.labels_mut().insert(key, value);
         }
     }
+    claim.annotations_mut().insert(PRICE_PER_HOUR.to_owned(), format!("{:.3}", price.dollars()));
     let status = claim.status.get_or_insert_default();
     status.provider_id = Some(instance.provider_id());
     status.image_id = Some(instance.image.clone());

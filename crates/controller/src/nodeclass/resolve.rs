@@ -7,11 +7,11 @@ use kube::ResourceExt;
 use tenon_api::{
     Condition, ConditionStatus, Conditions, EC2NodeClass,
     condition::READY,
-    ec2nodeclass::{CapacityReservation, EC2NodeClassStatus, ReservationState, ReservationType},
+    ec2nodeclass::{CapacityReservation, EC2NodeClassStatus, ReservationState},
     keys,
 };
 use tenon_catalog::ExpressionError;
-use tenon_cloud::{CloudError, CloudResult, LaunchSpec, digest};
+use tenon_cloud::{CloudError, CloudResult, DryRuns, FoundReservation, digest};
 use tenon_model::NodeClass;
 use tenon_policy::nodeclass::{hash_annotations, reclaimed_at};
 use tokio::{sync::Mutex, time::Instant};
@@ -78,13 +78,12 @@ async fn resolve(cx: &Context, class: &EC2NodeClass, memory: &mut Memory) -> EC2
     let conditions = std::mem::take(&mut status.conditions);
     let mut verdicts = Verdicts { conditions, generation: class.metadata.generation, now: cx.now() };
     let images_due = memory.images_read.is_none_or(|at| at.elapsed() >= cx.settings.ami_refresh_interval);
-    let (subnets, groups, images, profile, placement, reservations) = tokio::join!(
+    let (subnets, groups, images, profile, placement) = tokio::join!(
         cx.cloud.subnets(class),
         cx.cloud.security_groups(class),
         async { if images_due { Some(images(cx, class).await) } else { None } },
         instance_profile(cx, class),
         cx.inventory.read_placement(class),
-        cx.inventory.read_reservations(class),
     );
     let subnets = subnets.map(|found| found.into_iter().map(|found| found.subnet).collect());
     verdicts.list(SUBNETS, subnets, &mut status.subnets, ("SubnetsNotFound", "no subnet matches subnetSelectorTerms"));
@@ -104,13 +103,16 @@ async fn resolve(cx: &Context, class: &EC2NodeClass, memory: &mut Memory) -> EC2
         found => verdicts.judge(PLACEMENT_GROUP, found.map(drop)),
     }
     let now = verdicts.now;
-    let reservations = reservations.map(|found| found.into_iter().map(|found| found.reservation).collect());
-    let reservations = reservations.map(|found| status.capacity_reservations = found);
-    if cx.settings.policy.feature_gates.reserved_capacity || class.spec.capacity_reservation_selector_terms.is_empty() {
-        verdicts.judge(RESERVATIONS, reservations);
-    } else {
-        let message = "capacityReservationSelectorTerms is ignored while the gate ReservedCapacity is off";
-        verdicts.set(Condition::new(RESERVATIONS, ConditionStatus::True, "FeatureGateOff", message));
+    // After the images, whose platform a reservation must have.
+    match cx.inventory.read_reservations(&EC2NodeClass { status: Some(status.clone()), ..class.clone() }).await {
+        Ok(found) => {
+            let terms = &class.spec.capacity_reservation_selector_terms;
+            let is_ignored = !terms.is_empty() && !cx.settings.policy.feature_gates.reserved_capacity;
+            verdicts.set(reservations_ready(&found, is_ignored));
+            let usable = found.into_iter().filter(|found| found.mismatch.is_none());
+            status.capacity_reservations = usable.map(|found| found.reservation).collect();
+        }
+        Err(error) => verdicts.judge(RESERVATIONS, Err(error)),
     }
     status.capacity_reservations.iter_mut().for_each(|reserved| reserved.state = state(reserved, now));
 
@@ -119,6 +121,21 @@ async fn resolve(cx: &Context, class: &EC2NodeClass, memory: &mut Memory) -> EC2
     let parts: Vec<_> = DEPENDENCIES.into_iter().chain([VALIDATION]).collect();
     verdicts.conditions.roll_up(&parts, verdicts.generation, now);
     EC2NodeClassStatus { conditions: verdicts.conditions, ..status }
+}
+
+/// True whatever was found, since a class can launch without its reservations. The message says what goes unused.
+fn reservations_ready(found: &[FoundReservation], is_ignored: bool) -> Condition {
+    const SHOWN: usize = 10;
+    let mismatches = found.iter().filter_map(|it| Some(format!("{}: {}", it.reservation.id, it.mismatch.as_ref()?)));
+    let left_out = mismatches.take(SHOWN).collect::<Vec<_>>().join("; ");
+    if is_ignored {
+        let message = "capacityReservationSelectorTerms is ignored while the gate ReservedCapacity is off";
+        Condition::new(RESERVATIONS, ConditionStatus::True, "FeatureGateOff", message)
+    } else if left_out.is_empty() {
+        Condition::met(RESERVATIONS)
+    } else {
+        Condition::new(RESERVATIONS, ConditionStatus::True, "ReservationsLeftOut", left_out)
+    }
 }
 
 async fn images(cx: &Context, class: &EC2NodeClass) -> CloudResult<Vec<tenon_api::ec2nodeclass::Ami>> {
@@ -163,12 +180,11 @@ async fn validate(cx: &Context, class: EC2NodeClass, verdicts: &mut Verdicts, me
         return verdicts.set(Condition::failed(VALIDATION, reason, error.to_string()));
     }
     let types = catalog.instance_types(&class);
-    let Some(probe) = LaunchSpec::probe(Arc::new(class), &types) else {
+    let Some(dry_runs) = DryRuns::new(class, &types, &cx.cache.snapshot()) else {
         let message = "no instance type in the selected zones suits the class's images, interfaces and placement group";
         return verdicts.set(Condition::failed(VALIDATION, "NoCompatibleInstanceTypes", message));
     };
-    let checked =
-        cx.cloud.validate(&probe).await.or_else(|error| if error.is_shortage() { Ok(()) } else { Err(error) });
+    let checked = dry_runs.run(&*cx.cloud).await;
     memory.validated = checked.is_ok().then(|| (Instant::now(), inputs));
     verdicts.judge(VALIDATION, checked);
 }
@@ -235,7 +251,7 @@ mod tests {
 
     #[test]
     fn a_block_expires_ten_minutes_before_ec2_starts_to_end_it() {
-        use {ReservationState::*, ReservationType::*};
+        use {ReservationState::*, tenon_api::ec2nodeclass::ReservationType::*};
         for (reservation_type, instance_type, minutes_left, expected) in [
             (CapacityBlock, "p5.48xlarge", 41, Active),
             (CapacityBlock, "p5.48xlarge", 40, Expiring),

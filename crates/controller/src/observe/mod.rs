@@ -1,17 +1,23 @@
 //! The metrics that no decision produces. `docs/metrics.md` lists them with the rest.
 //!
 //! Gauges are read off the cache when Prometheus asks, so they cost nothing between scrapes and a deleted object
-//! leaves no series behind: `nodes`, `fleet`, `conditions` and `deletions`. [`Observer`] times changes, and `cloud` calls to AWS.
+//! leaves no series behind: `nodes`, `fleet`, `conditions` and `deletions`. [`Observer`] times changes and
+//! counts `spending`, and `cloud` times the calls to AWS.
 
 mod cloud;
 mod conditions;
 mod deletions;
 mod fleet;
 mod nodes;
+mod spending;
 #[cfg(test)]
 mod tests;
 
-use std::{collections::HashSet, sync::Arc, time::Duration};
+use std::{
+    collections::HashSet,
+    sync::{Arc, Weak},
+    time::Duration,
+};
 
 use async_trait::async_trait;
 use jiff::Timestamp;
@@ -21,10 +27,11 @@ use tenon_metrics::{
     page::{Page, Series},
 };
 use tenon_model::{Phase, Resources, Snapshot};
-use tenon_policy::time::elapsed;
+use tenon_policy::{cost, time::elapsed};
 
 use crate::{
     Context, Result,
+    cache::CATALOG,
     runtime::{events::Event, jobs::Jobs, reconciler::Reconciler},
 };
 
@@ -84,9 +91,11 @@ pub(crate) fn describe_cluster(cx: &Arc<Context>) {
 }
 
 fn write_state(page: &mut Page, snapshot: &Snapshot, catalog: &Catalog, per_object: bool, now: Timestamp) {
-    fleet::write_pools(page, snapshot, catalog);
+    let costs = cost::nodes(snapshot, catalog);
+    fleet::write_pools(page, snapshot, &costs);
     fleet::write_offerings(page, snapshot, catalog);
     if per_object {
+        fleet::write_idle_prices(page, &costs);
         nodes::write_nodes(page, snapshot);
         nodes::write_pods(page, snapshot);
         conditions::write(page, snapshot, now);
@@ -101,6 +110,9 @@ pub(crate) struct Observer {
     starting: HashSet<String>,
     transitions: conditions::Transitions,
     deletions: deletions::Deletions,
+    spending: spending::Spending,
+    /// The snapshot that changes were last looked for in.
+    seen: Weak<Snapshot>,
 }
 
 impl Observer {
@@ -127,7 +139,7 @@ impl Reconciler for Observer {
     }
 
     fn wakes_on(&self) -> &'static [&'static str] {
-        &["Pod", "Node", "NodeClaim", "NodePool", "EC2NodeClass"]
+        &["Pod", "Node", "NodeClaim", "NodePool", "EC2NodeClass", "ResourceClaim", CATALOG]
     }
 
     fn pause(&self) -> Duration {
@@ -135,13 +147,16 @@ impl Reconciler for Observer {
     }
 
     async fn pass(&mut self, cx: &Arc<Context>, _: &mut Jobs) -> Result<Duration> {
-        if !cx.settings.disable_cluster_state_observability {
-            let changes = self.record(&cx.cache.snapshot(), &cx.metrics, cx.now());
+        let snapshot = cx.cache.snapshot();
+        let is_new = !self.seen.ptr_eq(&Arc::downgrade(&snapshot));
+        self.seen = Arc::downgrade(&snapshot);
+        if is_new && !cx.settings.disable_cluster_state_observability {
+            let changes = self.record(&snapshot, &cx.metrics, cx.now());
             for event in changes.into_iter().take(EVENTS_PER_PASS) {
                 cx.events.publish(event);
             }
         }
-        Ok(Duration::from_secs(3600))
+        Ok(self.spending.count(cx, &snapshot, is_new).unwrap_or(Duration::from_hours(1)))
     }
 }
 

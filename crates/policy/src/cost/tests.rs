@@ -62,6 +62,18 @@ fn a_gpu_node_is_divided_by_gpus_and_any_other_by_requests() {
 }
 
 #[test]
+fn a_gpu_that_kai_scheduler_shares_is_charged_to_the_pods_that_use_it() {
+    let mut snapshot = cluster("g4dn.xlarge", json!({"nvidia.com/gpu": "1"}));
+    run(&mut snapshot, KAI_PLACEHOLDERS, json!({"nvidia.com/gpu": "1"}));
+    for (namespace, asked) in [("a", json!({"gpu-fraction": "0.5"})), ("b", json!({"gpu-memory": "4096"}))] {
+        let metadata = json!({"namespace": namespace, "name": "pod", "annotations": asked});
+        let spec = json!({"nodeName": "n", "schedulerName": "kai-scheduler", "containers": []});
+        add::<Pod>(&mut snapshot, json!({"metadata": metadata, "spec": spec}));
+    }
+    assert_eq!(division(&snapshot), (1, "=25 a=50 b=25".to_owned()));
+}
+
+#[test]
 fn claims_pay_for_their_partitions_and_split_a_shared_gpu() {
     let mut snapshot = cluster("p4d.24xlarge", json!({}));
     for (namespace, devices) in

@@ -1,4 +1,6 @@
 //! Remembers what EC2 refused, for longer each time that it refuses again.
+//!
+//! Moments here are the time since some fixed start, since nothing is stored.
 
 use std::{
     collections::{BTreeMap, BTreeSet},
@@ -6,33 +8,32 @@ use std::{
 };
 
 use tenon_catalog::{Catalog, QuotaGroup, Shortage};
-use tenon_cloud::{ErrorKind, LaunchFailure, LaunchOutcome, LaunchRequest};
+use tenon_cloud::{CloudError, ErrorKind, LaunchFailure, LaunchOutcome, LaunchRequest};
 use tenon_model::CapacityType;
-use tokio::time::Instant;
 
 /// GPU capacity comes and goes within the hour, so the wait stops growing at 16 times the first.
 const MOST_DOUBLINGS: u32 = 4;
 /// A failure this long after a wait has ended is a new one, not a repeat.
 const MEMORY: Duration = Duration::from_mins(30);
-/// Keeps sums of instants in range, whatever is configured.
+/// Keeps sums of durations in range, whatever is configured.
 const LONGEST_FIRST_WAIT: Duration = Duration::from_hours(24);
 
-pub(super) struct Shortages {
+pub struct Shortages {
     first_wait: Duration,
     marks: BTreeMap<Shortage, Mark>,
 }
 
 struct Mark {
-    until: Instant,
+    until: Duration,
     repeats: u32,
 }
 
 impl Shortages {
-    pub(super) fn new(first_wait: Duration) -> Self {
+    pub fn new(first_wait: Duration) -> Self {
         Self { first_wait: first_wait.clamp(Duration::from_secs(1), LONGEST_FIRST_WAIT), marks: BTreeMap::new() }
     }
 
-    pub(super) fn record(&mut self, request: &LaunchRequest, outcome: &LaunchOutcome, catalog: &Catalog, now: Instant) {
+    pub fn record(&mut self, request: &LaunchRequest, outcome: &LaunchOutcome, catalog: &Catalog, now: Duration) {
         for launched in &outcome.instances {
             self.marks.remove(&sold_out(request, &launched.instance_type, &launched.zone));
         }
@@ -41,7 +42,18 @@ impl Shortages {
         }
     }
 
-    pub(super) fn record_spot_interruption(&mut self, instance_type: &str, zone: &str, now: Instant) {
+    /// Closes a reservation that EC2 will not launch into, whatever the cause, so that other capacity gets its turn.
+    pub fn record_refusal(&mut self, request: &LaunchRequest, error: &CloudError, now: Duration) {
+        // A launch template that has gone is simply made again.
+        if let Some(id) = request.market.reservation().filter(|_| error.is_final() && error.kind != ErrorKind::NotFound)
+        {
+            // The wait never grows, since reserved capacity is paid for while it is avoided.
+            let mark = Mark { until: now + self.first_wait, repeats: 0 };
+            self.marks.insert(Shortage::Reservation { id: id.to_owned() }, mark);
+        }
+    }
+
+    pub fn record_spot_interruption(&mut self, instance_type: &str, zone: &str, now: Duration) {
         let (instance_type, zone) = (instance_type.to_owned(), zone.to_owned());
         self.mark(
             Shortage::Capacity { instance_type, zone, capacity_type: CapacityType::Spot, placement_group: None },
@@ -49,7 +61,7 @@ impl Shortages {
         );
     }
 
-    fn mark(&mut self, shortage: Shortage, now: Instant) {
+    fn mark(&mut self, shortage: Shortage, now: Duration) {
         let repeats = match self.marks.get(&shortage) {
             // Launches that were under way together fail together: that is one failure.
             Some(mark) if now < mark.until => return,
@@ -59,15 +71,15 @@ impl Shortages {
         self.marks.insert(shortage, Mark { until: now + self.first_wait * (1 << repeats), repeats });
     }
 
-    pub(super) fn forget_old(&mut self, now: Instant) {
+    pub fn forget_old(&mut self, now: Duration) {
         self.marks.retain(|_, mark| now < mark.until + MEMORY);
     }
 
-    pub(super) fn current(&self, now: Instant) -> BTreeSet<Shortage> {
+    pub fn current(&self, now: Duration) -> BTreeSet<Shortage> {
         self.marks.iter().filter(|(_, mark)| now < mark.until).map(|(shortage, _)| shortage.clone()).collect()
     }
 
-    pub(super) fn next_end(&self, now: Instant) -> Option<Instant> {
+    pub fn next_end(&self, now: Duration) -> Option<Duration> {
         self.marks.values().map(|mark| mark.until).filter(|until| now < *until).min()
     }
 }
@@ -101,11 +113,10 @@ mod tests {
     use tenon_api::EC2NodeClass;
 
     use super::*;
-    use tenon_cloud::CloudError;
 
     const MINUTE: Duration = Duration::from_mins(1);
 
-    fn fail(shortages: &mut Shortages, instance_type: &str, code: &str, now: Instant) {
+    fn fail(shortages: &mut Shortages, instance_type: &str, code: &str, now: Duration) {
         let request = r#"{"token": "t", "count": 1, "market": "onDemand", "tags": {}, "subnets": {}, "templates": []}"#;
         let error = CloudError::from_code("CreateFleet", code, "");
         let failure = LaunchFailure { instance_type: instance_type.into(), zone: "us-east-1a".into(), error };
@@ -115,14 +126,14 @@ mod tests {
 
     /// How many of its six offerings each type has lost.
     fn lost<const N: usize>(shortages: &Shortages, types: [&str; N]) -> [usize; N] {
-        let catalog = Catalog { shortages: shortages.current(Instant::now()), ..Catalog::builtin() };
+        let catalog = Catalog { shortages: shortages.current(Duration::ZERO), ..Catalog::builtin() };
         let offerings = |name| catalog.instance_type(&EC2NodeClass::default(), name).unwrap().offerings;
         types.map(|name| offerings(name).iter().filter(|offering| !offering.available).count())
     }
 
     #[test]
     fn each_repeat_doubles_the_wait_up_to_a_limit_and_a_quiet_spell_resets_it() {
-        let (mut shortages, mut now) = (Shortages::new(MINUTE), Instant::now());
+        let (mut shortages, mut now) = (Shortages::new(MINUTE), Duration::ZERO);
         for (pause, minutes) in [(0, 1), (0, 2), (5, 4), (0, 8), (0, 16), (0, 16), (30, 1)] {
             now += pause * MINUTE;
             fail(&mut shortages, "p5.48xlarge", "InsufficientInstanceCapacity", now);
@@ -134,20 +145,36 @@ mod tests {
     }
 
     #[test]
+    fn any_lasting_refusal_closes_a_reservation_for_the_first_wait() {
+        let request = r#"{"token": "t", "count": 1, "market": {"reservation": "cr-1"}, "tags": {}, "subnets": {}, "templates": []}"#;
+        let mut shortages = Shortages::new(MINUTE);
+        for (minute, code, closes) in [
+            (0, "InvalidParameterCombination", true),
+            (2, "UnauthorizedOperation", true),
+            (4, "RequestLimitExceeded", false),
+            (6, "InvalidLaunchTemplateName.NotFoundException", false),
+        ] {
+            let (error, now) = (CloudError::from_code("CreateFleet", code, ""), minute * MINUTE);
+            shortages.record_refusal(&serde_json::from_str(request).unwrap(), &error, now);
+            assert_eq!(shortages.next_end(now), closes.then_some(now + MINUTE), "{code}");
+        }
+    }
+
+    #[test]
     fn a_sold_out_offering_is_one_type_in_one_zone() {
         let mut shortages = Shortages::new(MINUTE);
-        fail(&mut shortages, "g5.xlarge", "InsufficientInstanceCapacity", Instant::now());
-        fail(&mut shortages, "g5.2xlarge", "UnauthorizedOperation", Instant::now());
+        fail(&mut shortages, "g5.xlarge", "InsufficientInstanceCapacity", Duration::ZERO);
+        fail(&mut shortages, "g5.2xlarge", "UnauthorizedOperation", Duration::ZERO);
         assert_eq!(lost(&shortages, ["g5.xlarge", "g5.2xlarge"]), [1, 0]);
     }
 
     #[test]
     fn a_quota_covers_every_zone_and_family_of_its_group_but_not_smaller_sizes() {
         let mut shortages = Shortages::new(MINUTE);
-        fail(&mut shortages, "g5.2xlarge", "VcpuLimitExceeded", Instant::now());
+        fail(&mut shortages, "g5.2xlarge", "VcpuLimitExceeded", Duration::ZERO);
         let types = ["g5.2xlarge", "g6e.12xlarge", "vt1.3xlarge", "g5.xlarge", "p4d.24xlarge"];
         assert_eq!(lost(&shortages, types), [3, 3, 3, 0, 0]);
-        let words = shortages.current(Instant::now()).first().unwrap().to_string();
+        let words = shortages.current(Duration::ZERO).first().unwrap().to_string();
         assert!(words.contains("\"Running On-Demand G and VT instances\""), "{words}");
     }
 }
