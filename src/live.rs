@@ -10,7 +10,6 @@ use k8s_openapi::api::apps::v1::Deployment;
 use kube::{
     Client, Config, ResourceExt,
     api::{Api, ListParams},
-    config::KubeConfigOptions,
 };
 use tenon_catalog::{Catalog, PRICES_REGION};
 use tenon_cloud::Cloud;
@@ -18,7 +17,7 @@ use tenon_controller::{Settings, cache, headroom, inventory::Inventory};
 use tenon_model::{ObjectRef, Snapshot};
 use tenon_planner::Warning;
 
-use crate::run::AwsArgs;
+use crate::run::{AwsArgs, kube_config_of};
 
 const AWS_PATIENCE: Duration = Duration::from_mins(2);
 
@@ -52,6 +51,8 @@ pub(crate) struct Cluster {
     pub settings: Settings,
     /// Tenon's, if it is installed and may be read.
     pub deployment: Option<Deployment>,
+    /// Karpenter's, likewise.
+    pub karpenter: Option<Deployment>,
     config: Config,
     aws: AwsArgs,
 }
@@ -62,12 +63,7 @@ pub(crate) fn block_on<T>(work: impl Future<Output = anyhow::Result<T>>) -> anyh
 
 impl Cluster {
     pub(crate) async fn connect(args: &ClusterArgs) -> anyhow::Result<Self> {
-        let config = match &args.context {
-            None => Config::infer().await.context("no cluster: set KUBECONFIG, or run in a pod")?,
-            context => {
-                Config::from_kubeconfig(&KubeConfigOptions { context: context.clone(), ..Default::default() }).await?
-            }
-        };
+        let config = kube_config_of(args.context.clone()).await?;
         let client = Client::try_from(config.clone()).context("cannot make a Kubernetes client")?;
         client
             .apiserver_version()
@@ -78,8 +74,20 @@ impl Cluster {
         let is_tenon =
             |deployment: &&Deployment| main_container(deployment).is_some_and(|it| it.args == Some(vec!["run".into()]));
         let deployment = found.iter().find(is_tenon);
-        let Installed { aws, controller } = installed(deployment.or(found.first()), deployment.is_some(), args)?;
-        Ok(Self { client, settings: controller.into(), deployment: deployment.cloned(), config, aws })
+        let karpenter = found.iter().find(|it| !is_tenon(it));
+        let Installed { aws, controller } = installed(deployment.or(karpenter), deployment.is_some(), args)?;
+        Ok(Self {
+            client,
+            settings: controller.into(),
+            deployment: deployment.cloned(),
+            karpenter: karpenter.cloned(),
+            config,
+            aws,
+        })
+    }
+
+    pub(crate) fn cluster_name(&self) -> Option<&str> {
+        Some(&*self.aws.cluster_name).filter(|name| *name != UNKNOWN)
     }
 
     pub(crate) fn namespace(&self) -> &str {
@@ -103,7 +111,7 @@ impl Cluster {
         &self,
         snapshot: &Snapshot,
     ) -> anyhow::Result<(Arc<dyn Cloud>, Arc<Catalog>, Vec<Warning>)> {
-        anyhow::ensure!(self.aws.cluster_name != UNKNOWN, "the cluster's name is not known; pass --cluster-name");
+        anyhow::ensure!(self.cluster_name().is_some(), "the cluster's name is not known; pass --cluster-name");
         let read = async {
             let reserved = self.settings.policy.feature_gates.reserved_capacity;
             let cloud: Arc<dyn Cloud> = Arc::new(self.aws.connect(&self.config, &self.client, reserved).await?);
@@ -135,7 +143,7 @@ fn built_in_prices(cause: impl std::fmt::Display) -> Warning {
 /// Stands for a cluster name that nothing gives. EKS allows no such name.
 const UNKNOWN: &str = "?";
 
-fn main_container(deployment: &Deployment) -> Option<&k8s_openapi::api::core::v1::Container> {
+pub(crate) fn main_container(deployment: &Deployment) -> Option<&k8s_openapi::api::core::v1::Container> {
     deployment.spec.template.spec.as_ref()?.containers.first()
 }
 

@@ -1,13 +1,11 @@
 //! Checks of the AWS account, with the caller's credentials. A class's status tells what the controller's own can do.
 
-use std::sync::Arc;
-
 use itertools::Itertools;
 use kube::Client;
 use tenon_api::{EC2NodeClass, condition::READY};
 use tenon_catalog::Catalog;
-use tenon_cloud::{Cloud, CloudError, CloudResult, ErrorKind, KubernetesVersion, LaunchSpec};
-use tenon_model::NodeClass;
+use tenon_cloud::{Cloud, CloudError, CloudResult, DryRuns, ErrorKind};
+use tenon_model::{NodeClass, Snapshot};
 
 use super::{Finding, Level};
 
@@ -17,6 +15,11 @@ const FEW_ADDRESSES: u32 = 50;
 /// What a refusal from AWS means, and what to do about it.
 pub(super) fn refusal(subject: &str, error: &CloudError) -> Finding {
     let fix = match error.kind {
+        // A role is often allowed to describe one cluster only, so a wrong name is refused rather than not found.
+        ErrorKind::NotFound | ErrorKind::Unauthorized if error.action == "DescribeCluster" => {
+            "check the cluster's name and region against `aws eks list-clusters`, and allow DescribeCluster on it"
+                .into()
+        }
         ErrorKind::Unauthorized => {
             format!("allow {} in the IAM policy, as the CloudFormation template does", error.action)
         }
@@ -54,7 +57,13 @@ pub(super) fn status(class: &NodeClass) -> Option<Finding> {
 }
 
 /// Resolves a class afresh, and tries a launch as a dry run. That makes a launch template, and nothing that costs.
-pub(super) async fn class(cloud: &dyn Cloud, client: &Client, catalog: &Catalog, class: &NodeClass) -> Vec<Finding> {
+pub(super) async fn class(
+    cloud: &dyn Cloud,
+    client: &Client,
+    catalog: &Catalog,
+    snapshot: &Snapshot,
+    class: &NodeClass,
+) -> Vec<Finding> {
     let (subject, mut object) = (format!("EC2NodeClass/{}", class.name), class.object.clone());
     let (subnets, groups, images) =
         tokio::join!(cloud.subnets(&object), cloud.security_groups(&object), images(cloud, client, &object));
@@ -86,7 +95,12 @@ pub(super) async fn class(cloud: &dyn Cloud, client: &Client, catalog: &Catalog,
     status.subnets = subnets.into_iter().map(|found| found.subnet).collect();
     (status.security_groups, status.amis) = (groups, images);
     status.instance_profile = object.spec.instance_profile.clone().or(status.instance_profile.take());
-    findings.push(dry_run(cloud, catalog, object, &subject).await);
+    for found in cloud.reservations(&object).await.unwrap_or_default() {
+        let message = found.mismatch.map(|cause| format!("reservation {} is not used: {cause}", found.reservation.id));
+        let fix = "give it a class of its own that matches it, or stop selecting it";
+        findings.extend(message.map(|message| Finding::warning(&subject, message, fix)));
+    }
+    findings.push(dry_run(cloud, catalog, snapshot, object, &subject).await);
     findings
 }
 
@@ -116,18 +130,24 @@ async fn images(
     cloud.images(class, version.ok_or_else(unknown)?).await
 }
 
-async fn dry_run(cloud: &dyn Cloud, catalog: &Catalog, class: EC2NodeClass, subject: &str) -> Finding {
+async fn dry_run(
+    cloud: &dyn Cloud,
+    catalog: &Catalog,
+    snapshot: &Snapshot,
+    class: EC2NodeClass,
+    subject: &str,
+) -> Finding {
     if class.status.as_ref().is_none_or(|status| status.instance_profile.is_none()) {
         let message = "no launch was tried, since the role has no instance profile yet";
         return Finding::warning(subject, message, "the controller makes one; run `tenon doctor` again once it leads");
     }
     let types = catalog.instance_types(&class);
-    let Some(probe) = LaunchSpec::probe(Arc::new(class), &types) else {
+    let Some(dry_runs) = DryRuns::new(class, &types, snapshot) else {
         let message = "no instance type in its zones suits its images, interfaces and placement group";
         return Finding::fault(subject, message, "select more zones, or images for another architecture");
     };
-    match cloud.validate(&probe).await {
-        Err(error) if !error.is_shortage() => refusal(subject, &error),
-        _ => Finding::ok(subject, "EC2 accepts a launch, by dry run"),
+    match dry_runs.run(cloud).await {
+        Ok(()) => Finding::ok(subject, "EC2 accepts a launch, by dry run"),
+        Err(error) => refusal(subject, &error),
     }
 }

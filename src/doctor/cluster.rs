@@ -1,23 +1,27 @@
 //! Checks of the installation: CRDs, the Deployment, its Lease and its rights.
 
-use std::collections::BTreeMap;
+use std::{collections::BTreeMap, time::Duration};
 
 use futures::future::try_join_all;
 use itertools::Itertools;
+use jiff::Timestamp;
 use k8s_openapi::{
     api::{
         apps::v1::Deployment,
         authorization::v1::{ResourceAttributes, SubjectAccessReview, SubjectAccessReviewSpec},
-        coordination::v1::Lease,
+        coordination::v1::{Lease, LeaseSpec},
     },
     apiextensions_apiserver::pkg::apis::apiextensions::v1::CustomResourceDefinition,
 };
 use kube::{Api, Client, ResourceExt, api::PostParams};
+use tenon_api::duration::spell;
 use tenon_controller::{Settings, cache, runtime::leader::IDENTITY_PREFIX};
+use tenon_policy::time::elapsed;
 
 use super::Finding;
 
-const APPLY_CRDS: &str = "kubectl apply --server-side -f charts/tenon/crds";
+/// How far this machine's clock may be ahead of the leader's.
+const CLOCK_SKEW: Duration = Duration::from_secs(10);
 const ESSENTIAL: [&str; 3] = ["NodePool", "NodeClaim", "EC2NodeClass"];
 
 /// Beyond `list` and `watch` on all that the cache holds: group, resource and verbs.
@@ -65,7 +69,9 @@ fn judge_crd(ours: &CustomResourceDefinition, installed: Option<&CustomResourceD
     let Some(installed) = installed.filter(serves) else {
         let missing = format!("the cluster does not serve {kind} as {}/{version}", ours.spec.group);
         let finding = if ESSENTIAL.contains(&kind.as_str()) { Finding::fault } else { Finding::warning };
-        return Some(finding("CRDs", missing, APPLY_CRDS));
+        // One file, since applying the folder would conflict with the CRDs that Karpenter has installed.
+        let file = format!("charts/tenon/crds/{}_{}.yaml", ours.spec.group, ours.spec.names.plural);
+        return Some(finding("CRDs", missing, format!("kubectl apply --server-side -f {file}")));
     };
     let annotation = |key: &str| installed.annotations().get(key);
     let is_kept = annotation("helm.sh/resource-policy").is_some_and(|policy| policy == "keep");
@@ -79,12 +85,13 @@ fn judge_crd(ours: &CustomResourceDefinition, installed: Option<&CustomResourceD
     ))
 }
 
-/// `deployment` is Tenon's, if it is installed.
-pub(super) async fn controller(client: &Client, deployment: Option<&Deployment>, settings: &Settings) -> Vec<Finding> {
-    let Some(deployment) = deployment else {
-        let fix = "helm install tenon charts/tenon -n kube-system --set settings.clusterName=NAME";
-        return vec![Finding::warning("Controller", "no Deployment of Tenon was found", fix)];
-    };
+pub(super) fn not_installed(cluster_name: Option<&str>) -> Finding {
+    let name = cluster_name.unwrap_or("NAME");
+    let fix = format!("helm install tenon charts/tenon -n kube-system --set settings.clusterName={name}");
+    Finding::warning("Controller", "no Deployment of Tenon was found", fix)
+}
+
+pub(super) async fn controller(client: &Client, deployment: &Deployment, settings: &Settings) -> Vec<Finding> {
     let (namespace, name) = (deployment.namespace().unwrap_or_default(), deployment.name_any());
     let replicas = match deployment.status.as_ref().and_then(|status| status.ready_replicas).unwrap_or(0) {
         0 => Finding::fault(
@@ -106,15 +113,29 @@ async fn lease(client: &Client, settings: &Settings) -> kube::Result<Option<Find
     }
     let leases = Api::<Lease>::namespaced(client.clone(), settings.lease_namespace());
     let Some(lease) = leases.get_opt(&settings.leader_election_name).await? else { return Ok(None) };
-    let holder = lease.spec.and_then(|spec| spec.holder_identity).unwrap_or_default();
-    Ok(Some(if holder.starts_with(IDENTITY_PREFIX) {
-        Finding::ok("Lease", format!("{holder} leads"))
-    } else if settings.take_over {
-        Finding::warning("Lease", "Karpenter still holds it, so Tenon stands by", "scale Karpenter's Deployment to 0")
-    } else {
-        let fix = "to switch, set the chart's settings.takeOver=true and scale Karpenter's Deployment to 0";
-        Finding::warning("Lease", "it is Karpenter's, so Tenon stands by", fix)
-    }))
+    Ok(Some(judge_lease(&lease.spec.unwrap_or_default(), settings.take_over, Timestamp::now())))
+}
+
+fn judge_lease(lease: &LeaseSpec, take_over: bool, now: Timestamp) -> Finding {
+    let holder = lease.holder_identity.as_deref().unwrap_or_default();
+    let term = Duration::from_secs(lease.lease_duration_seconds.and_then(|it| it.try_into().ok()).unwrap_or(15));
+    let silence = lease.renew_time.as_ref().map(|renewed| elapsed(renewed.0, now));
+    let lapsed = silence.filter(|silence| *silence > term + CLOCK_SKEW);
+    let is_ours = holder.starts_with(IDENTITY_PREFIX);
+    let Some(silence) = lapsed else {
+        let fix = match take_over {
+            _ if is_ours => return Finding::ok("Lease", format!("{holder} leads")),
+            true => "scale Karpenter's Deployment to 0",
+            false => "to switch, set the chart's settings.takeOver=true and scale Karpenter's Deployment to 0",
+        };
+        return Finding::warning("Lease", "it is Karpenter's, so Tenon stands by", fix);
+    };
+    let message = format!("nobody leads: it was last renewed {} ago", spell(Duration::from_secs(silence.as_secs())));
+    let fix = match is_ours || take_over {
+        true => "see the log of Tenon's replicas, one of which should have taken it",
+        false => "it was Karpenter's: set the chart's settings.takeOver=true, or start Karpenter again",
+    };
+    Finding::fault("Lease", message, fix)
 }
 
 async fn rights(client: &Client, namespace: &str, account: &str, settings: &Settings) -> kube::Result<Finding> {
@@ -168,4 +189,28 @@ async fn review(
     let review = SubjectAccessReview { spec, ..Default::default() };
     let answer = Api::all(client.clone()).create(&PostParams::default(), &review).await?;
     Ok((!answer.status.is_some_and(|status| status.allowed)).then_some(right))
+}
+
+#[cfg(test)]
+mod tests {
+    use k8s_openapi::apimachinery::pkg::apis::meta::v1::MicroTime;
+
+    use super::*;
+    use crate::doctor::Level;
+
+    #[test]
+    fn a_lease_that_nobody_renews_is_a_fault() {
+        for (holder, second, level, words) in [
+            ("tenon_a", 20, Level::Ok, "leads"),
+            ("tenon_a", 92, Level::Fault, "see the log"),
+            ("karpenter-1", 20, Level::Warning, "to switch"),
+            ("", 92, Level::Fault, "takeOver=true"),
+        ] {
+            let (holder_identity, renew_time) = (Some(holder.to_owned()), Some(MicroTime(Timestamp::UNIX_EPOCH)));
+            let lease =
+                LeaseSpec { holder_identity, renew_time, lease_duration_seconds: Some(15), ..Default::default() };
+            let finding = judge_lease(&lease, false, Timestamp::from_second(second).unwrap());
+            assert!(finding.level == level && format!("{finding:?}").contains(words), "{finding:?}");
+        }
+    }
 }

@@ -13,7 +13,10 @@ use tenon_controller::{Clock, Environment, Ids, Settings};
 use tokio::signal::unix::{SignalKind, signal};
 use tracing::{error, info};
 
-pub(crate) use self::{connect::AwsArgs, flags::Flags};
+pub(crate) use self::{
+    connect::{AwsArgs, kube_config_of},
+    flags::Flags,
+};
 
 #[derive(clap::Args)]
 pub(crate) struct Args {
