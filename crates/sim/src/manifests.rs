@@ -4,6 +4,7 @@ use std::time::Duration;
 
 use serde_json::{Value, json};
 
+pub use crate::cluster::GANG_MINIMUM;
 use crate::{Object, RUN_SECONDS};
 
 /// What every simulated cluster starts with: namespaces, the EC2NodeClass `default` and the claim template `one-gpu`.
@@ -145,8 +146,60 @@ pub fn job(pod: &Value, pods: usize) -> Value {
     )
 }
 
+pub fn pod_template(pod: &Value) -> Value {
+    let template = json!({"metadata": {"labels": pod["metadata"]["labels"]}, "spec": pod["spec"]});
+    json!({"apiVersion": "v1", "kind": "PodTemplate", "metadata": {"name": pod.name()}, "template": template})
+}
+
 /// A PodDisruptionBudget over the pods labelled `app=APP`.
 pub fn pod_budget(app: &str, max_unavailable: u32) -> Value {
     let spec = json!({"maxUnavailable": max_unavailable, "selector": {"matchLabels": {"app": app}}});
     object("policy/v1", "PodDisruptionBudget", app, spec)
+}
+
+/// The APIs that make a gang of pods.
+pub const GANG_APIS: [&str; 7] =
+    ["volcano", "kai", "coscheduling", "yunikorn", "kubernetes", "kueue", "leaderworkerset"];
+
+/// A gang in one of [`GANG_APIS`], under the pod's name: the object that describes it, and a Job of `size` such pods.
+pub fn gang(api: &str, pod: &Value, size: usize) -> Vec<Value> {
+    let name = pod.name();
+    let group = |api_version| Some(object(api_version, "PodGroup", name, json!({"minMember": size})));
+    let noted = |annotations| json!({"metadata": {"annotations": annotations}});
+    let labelled = |labels| json!({"metadata": {"labels": labels}});
+    let (owner, mark) = match api {
+        "volcano" => (group("scheduling.volcano.sh/v1beta1"), noted(json!({"scheduling.k8s.io/group-name": name}))),
+        "kai" => (group("scheduling.run.ai/v2alpha2"), noted(json!({"pod-group-name": name}))),
+        "coscheduling" => {
+            (group("scheduling.x-k8s.io/v1alpha1"), labelled(json!({"scheduling.x-k8s.io/pod-group": name})))
+        }
+        "yunikorn" => {
+            let (requests, selector) = (pod.at("/spec/containers/0/resources/requests"), pod.at("/spec/nodeSelector"));
+            let groups =
+                json!([{"name": "main", "minMember": size, "minResource": requests, "nodeSelector": selector}]);
+            let keys = json!({
+                "yunikorn.apache.org/app-id": name,
+                "yunikorn.apache.org/task-group-name": "main",
+                "yunikorn.apache.org/task-groups": groups.to_string(),
+            });
+            (None, noted(keys))
+        }
+        "kubernetes" => {
+            let spec = json!({"schedulingPolicy": {"gang": {"minCount": size}}});
+            let mark = json!({"spec": {"schedulingGroup": {"podGroupName": name}}});
+            (Some(object("scheduling.k8s.io/v1beta1", "PodGroup", name, spec)), mark)
+        }
+        "kueue" => {
+            let spec = json!({"podSets": [{"name": "main", "count": size, "template": {"spec": pod["spec"]}}]});
+            let admitted = json!({"status": {"conditions": [{"type": "Admitted", "status": "True"}]}});
+            let workload = merged(object("kueue.x-k8s.io/v1beta2", "Workload", name, spec), admitted);
+            (Some(workload), noted(json!({"kueue.x-k8s.io/workload": name})))
+        }
+        _ => {
+            let key = |name| format!("leaderworkerset.sigs.k8s.io/{name}");
+            (None, labelled(json!({key("name"): name, key("group-index"): "0"})))
+        }
+    };
+    let pod = annotated(merged(pod.clone(), mark), GANG_MINIMUM, &size.to_string());
+    owner.into_iter().chain([job(&pod, size)]).collect()
 }

@@ -1,8 +1,9 @@
 //! The controller's rules, written a second time from the manual and checked against the world as it truly is.
 //!
 //! This file follows which nodes are leaving, and checks budgets, limits and the ownership of instances. `protection`
-//! judges each pod that is removed, and `rest` what is left once nothing moves.
+//! judges each pod that is removed, `gangs` each booking that ends, and `rest` what is left once nothing moves.
 
+mod gangs;
 mod protection;
 mod rest;
 
@@ -33,6 +34,7 @@ const BUDGET_REASONS: [&str; 4] = ["Empty", "Underutilized", "Drifted", "Unhealt
 #[derive(Default)]
 pub(crate) struct Audit {
     pub violations: Vec<String>,
+    pub faults_stopped: Option<Timestamp>,
     /// By instance id: the name of the NodeClaim that has it, or had it.
     owners: BTreeMap<String, String>,
     /// By instance id: since when its node has been closed in order to go, and whether that was the controller's choice.
@@ -66,6 +68,11 @@ impl World {
         };
         if collection == NODE_CLAIMS && (old.is_none() || !exists) {
             self.note_allowance(object.label(keys::NODE_POOL));
+        }
+        if let Some(fault) =
+            old.filter(|_| collection == NODE_CLAIMS && !gangs::is_booked(object)).and_then(|old| self.overheld(old))
+        {
+            self.violation(format_args!("{fault}"));
         }
         let Some(id) = instance_id(provider_id).filter(|id| self.ec2.machines.contains_key(*id)) else { return };
         if collection == NODE_CLAIMS {
@@ -169,7 +176,7 @@ impl World {
     }
 
     /// The first limit that the pool's machines would pass, with `more` added. As in Karpenter, those that
-    /// are being replaced or deleted do not count.
+    /// are being replaced or deleted do not count against a pool's own limits.
     fn passed_limit(&self, pool: &str, more: Option<Size>) -> Option<String> {
         self.limits_on(pool).into_iter().find_map(|(object, pools)| {
             let counts = |it: &&Machine| {
@@ -178,7 +185,7 @@ impl World {
                         .store
                         .get(NODES, &it.node)
                         .is_some_and(|node| node.is_deleting() || node.has_taint(keys::DISRUPTED_TAINT));
-                pools.contains(&it.pool) && it.ended_at.is_none() && !is_going
+                pools.contains(&it.pool) && it.ended_at.is_none() && (!is_going || object["kind"] == "FleetLimit")
             };
             let sizes: Vec<_> = self
                 .ec2

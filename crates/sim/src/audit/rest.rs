@@ -12,6 +12,7 @@ use super::Size;
 use crate::{
     Machine, Object, ZONES,
     api::{NODE_CLAIMS, NODES, POOLS},
+    cluster::GANG_MINIMUM,
     cluster::selects,
     ec2::{HARDWARE, price},
     world::World,
@@ -46,7 +47,7 @@ impl World {
     fn loose_claim(&self, claim: &Value) -> Option<String> {
         let id = tenon_cloud::instance_id(claim.text("/status/providerID"));
         let has_instance = id.is_some_and(|id| self.ec2.live.contains(id));
-        (!has_instance).then(|| format!("NodeClaim {} has no instance", claim.name()))
+        (!has_instance).then(|| format!("NodeClaim {} has no instance", claim.name())).or_else(|| self.overheld(claim))
     }
 
     fn loose_node(&self, machine: &Machine) -> Option<&'static str> {
@@ -86,21 +87,22 @@ impl World {
         if work.is_empty() && consolidates && is_free("Empty") && self.store.all("capacitybuffers").next().is_none() {
             return Some("is empty, and stays");
         }
-        let is_unlimited = self
-            .limits_on(&machine.pool)
-            .iter()
-            .all(|(it, _)| it["spec"]["limits"].is_null() && it["kind"] == "NodePool");
+        let is_unlimited = self.is_unlimited(&machine.pool);
         let can_move = |pod: &Arc<Value>| self.sure_home(pod).is_some();
         (claim.is("Drifted") && is_free("Drifted") && !is_waiting && is_unlimited && work.iter().all(can_move))
             .then_some("has drifted, and stays")
+    }
+
+    fn is_unlimited(&self, pool: &str) -> bool {
+        self.limits_on(pool).iter().all(|(it, _)| it["spec"]["limits"].is_null() && it["kind"] == "NodePool")
     }
 
     fn loose_pool(&self, pool: &Value) -> Option<String> {
         let (wanted, name) = (pool["spec"]["replicas"].as_u64()? as usize, pool.name());
         let staying = self.ec2.live().filter(|machine| machine.pool == name && !self.is_leaving(machine)).count();
         let all = self.claims_in(name).count();
-        let is_limited = self.limits_on(name).len() > 1 || !pool["spec"]["limits"].is_null();
-        (all < wanted && !is_limited || staying > wanted && self.allowance(pool, &["Drifted"]) > all as i64)
+
+        (all < wanted && self.is_unlimited(name) || staying > wanted && self.allowance(pool, &["Drifted"]) > all as i64)
             .then(|| format!("pool {name} should have {wanted} nodes, and has {all}"))
     }
 
@@ -125,7 +127,14 @@ impl World {
         let has_ties =
             !pod["spec"]["topologySpreadConstraints"].is_null() || !pod["spec"]["affinity"]["podAffinity"].is_null();
         let pools = self.store.all(POOLS).filter(|pool| pool["spec"]["replicas"].is_null() && !has_ties);
-        for pool in pools {
+        // A gang needs all its members, and room for all of them.
+        let gang = pod.annotation(GANG_MINIMUM).parse::<usize>().ok();
+        let members = || {
+            self.index.pods.values().filter(|it| it.object.label("app") == pod.label("app") && !it.object.is_finished())
+        };
+        for pool in
+            pools.filter(|pool| gang.is_none_or(|size| members().count() >= size && self.is_unlimited(pool.name())))
+        {
             let machine = pool.at("/spec/template/spec");
             if !select::tolerates_all(pod.items("/spec/tolerations"), machine.items("/taints")) {
                 continue;

@@ -7,7 +7,7 @@ use tenon_checker::select::{self, list, text};
 use tenon_model::Labels;
 
 use super::index::{Node, Pod};
-use crate::{Object, world::World};
+use crate::{Object, cluster::GANG_MINIMUM, world::World};
 
 pub(super) const REQUIRED: &str = "requiredDuringSchedulingIgnoredDuringExecution";
 
@@ -31,7 +31,9 @@ impl<'a> Filter<'a> {
     pub(super) fn looks_beyond_node(world: &World, pod: &Pod) -> bool {
         let spec = pod.spec();
         let rules = [&spec["topologySpreadConstraints"], &spec["resourceClaims"], &spec["affinity"]["podAffinity"]];
-        !world.index.with_affinity.is_empty() || rules.iter().any(|rule| !rule.is_null())
+        !world.index.with_affinity.is_empty()
+            || !pod.object.annotation(GANG_MINIMUM).is_empty()
+            || rules.iter().any(|rule| !rule.is_null())
     }
 
     pub(super) fn new(world: &'a World, pod: &'a Pod, nominees: &'a [Arc<Pod>]) -> Self {
@@ -82,6 +84,23 @@ impl<'a> Filter<'a> {
                 ahead.iter().filter_map(|other| other.requests.get(name)).chain(load.requested.get(name)).sum();
             taken + amount <= node.allocatable.get(name).copied().unwrap_or(0)
         })
+    }
+
+    /// By resources and claimed devices alone.
+    pub(super) fn copies_that_fit(&self, node: &Node) -> usize {
+        let index = &self.world.index;
+        let free = |name: &String| {
+            node.allocatable.get(name).unwrap_or(&0) - index.load(&node.name).requested.get(name).unwrap_or(&0)
+        };
+        let by_resources = self
+            .pod
+            .requests
+            .iter()
+            .filter_map(|(name, amount)| usize::try_from(free(name).checked_div(*amount)?).ok());
+        let [devices, taken] =
+            [&index.devices, &index.allocated].map(|table| table.get(&node.name).map_or(0, |it| it.len()));
+        let by_devices = devices.saturating_sub(taken).checked_div(list(&self.pod.spec()["resourceClaims"]).len());
+        by_resources.chain(by_devices).min().unwrap_or(0)
     }
 
     fn has_ports(&self, node: &Node) -> bool {

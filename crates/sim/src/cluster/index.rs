@@ -68,6 +68,7 @@ pub(crate) struct Index {
     deleted: BTreeSet<String>,
     /// By the owner's UID: how many of its pods have succeeded.
     pub successes: BTreeMap<String, u64>,
+
     arrivals: u64,
 }
 

@@ -24,8 +24,11 @@ use std::sync::Arc;
 
 use serde_json::Value;
 
-pub use self::pods::{READY_SECONDS, RUN_SECONDS, STOP_SECONDS};
 pub(crate) use self::{budgets::portion, filter::selects, index::Index};
+pub use self::{
+    pods::{READY_SECONDS, RUN_SECONDS, STOP_SECONDS},
+    scheduler::GANG_MINIMUM,
+};
 use crate::{
     Object, PodRun,
     api::{BUDGETS, CLAIMS, DAEMON_SETS, NODES, PODS, SLICES, collection_for},

@@ -18,6 +18,9 @@ use crate::{
     world::{Task, World},
 };
 
+/// On a pod: none of the pods with its label `app` is bound until this many can be. It stands in for every gang scheduler.
+pub const GANG_MINIMUM: &str = "sim.tenon.sh/gang-minimum";
+
 impl World {
     /// Has the scheduler look again, at `node` in particular.
     pub(super) fn reconsider(&mut self, node: Option<&str>) {
@@ -60,6 +63,9 @@ impl World {
     fn best_nodes(&self, pod: &Pod, nodes: Vec<&Node>, nominees: &[Arc<Pod>]) -> Vec<String> {
         let filter = Filter::new(self, pod, nominees);
         let feasible: Vec<_> = nodes.into_iter().filter(|node| filter.admits(node)).collect();
+        if !self.gang_can_start(pod, &filter, &feasible) {
+            return Vec::new();
+        }
         let nominated = feasible.iter().find(|node| pod.object["status"]["nominatedNodeName"] == *node.name);
         let best = match nominated {
             Some(node) => vec![*node],
@@ -69,8 +75,26 @@ impl World {
         best.into_iter().map(|node| node.name.clone()).collect()
     }
 
+    fn gang_can_start(&self, pod: &Pod, filter: &Filter<'_>, feasible: &[&Node]) -> bool {
+        let (Ok(size), app) = (pod.object.annotation(GANG_MINIMUM).parse::<usize>(), pod.object.label("app")) else {
+            return true;
+        };
+        let waiting = self.index.pending.keys().filter(|key| self.index.pods[*key].object.label("app") == app).count();
+        let is_placed = |it: &&Arc<Pod>| {
+            it.object.label("app") == app
+                && it.object.node_name().is_some()
+                && !it.object.is_finished()
+                && !it.object.is_deleting()
+        };
+        // Pods that have succeeded count, even once they have been deleted.
+        let succeeded = self.index.successes.get(pod.object.owner().text("/uid")).copied().unwrap_or(0) as usize;
+        let room = feasible.iter().map(|node| filter.copies_that_fit(node)).sum();
+        self.index.pods.values().filter(is_placed).count() + succeeded + waiting.min(room) >= size
+    }
+
     fn bind(&mut self, pod: &Pod, node: &str) {
         let now = self.now;
+
         self.allocate_claims(&pod.object, node);
         if !pod.object.is_daemon() {
             self.note(format_args!("pod {} is bound to {node}", pod.key));

@@ -68,6 +68,8 @@ pub fn run(seed: u64) -> Outcome {
     };
     let sim = Sim::with(|setup| {
         (setup.seed, setup.driver, setup.boot, setup.families) = (seed, driver, boot.clone(), FAMILIES.into());
+        // Renewing the Lease is most of the work of a quiet hour, so few seeds do.
+        setup.settings.disable_leader_election = rng.random_bool(0.95);
         setup.has_queue = rng.random_bool(0.8);
         let gates = &mut setup.settings.policy.feature_gates;
         (gates.node_repair, gates.spot_to_spot_consolidation) = (rng.random_bool(0.5), rng.random_bool(0.3));

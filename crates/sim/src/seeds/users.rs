@@ -5,7 +5,7 @@ use serde_json::{Value, json};
 use tenon_api::keys;
 
 use super::Run;
-use crate::{Driver, Object, READY_SECONDS, STOP_SECONDS, Sim, ZONES, manifests::*, minutes, seconds};
+use crate::{Driver, Object, READY_SECONDS, STOP_SECONDS, Sim, ZONES, manifests::*, seconds};
 
 const POOLS: [(&str, &[&str]); 4] = [
     ("gpu", &["g4dn", "g5"]),
@@ -41,6 +41,10 @@ impl Run<'_> {
             if number < 2 || self.chance(0.35) {
                 self.add_pool(name, machines);
             }
+        }
+        if self.chance(0.2) {
+            let limit = self.pick(&[json!({"limits": {"nvidia.com/gpu": "8"}}), json!({"pricePerHour": "6.5"})]);
+            self.sim.apply(&object("tenon.sh/v1alpha1", "FleetLimit", "fleet", limit));
         }
         if self.chance(0.4) {
             let agent = merged(
@@ -130,12 +134,19 @@ impl Run<'_> {
     fn add_workload(&mut self) {
         let (pod, count) = (self.pod(), self.rng.random_range(1..5));
         let finite = running_for(pod.clone(), seconds(self.pick(&[30, 300, 1500, 5400])));
-        let workload = match self.rng.random_range(0..10) {
+        let workload = match self.rng.random_range(0..11) {
             0..4 => deployment(&pod, count),
             4 => stateful_set(&pod, count),
             5..8 => job(&finite, count),
             8 => finite,
-            _ => return self.request(finite, count),
+            9 => return self.request(finite, count),
+            _ => {
+                return self.sim.apply_all(&gang(
+                    self.pick(&GANG_APIS),
+                    &merged(finite, json!({"spec": {"affinity": null, "topologySpreadConstraints": null}})),
+                    count.max(2),
+                ));
+            }
         };
         self.sim.apply(&workload);
         if !workload["spec"]["replicas"].is_null() && self.chance(0.5) {
@@ -146,10 +157,7 @@ impl Run<'_> {
 
     fn request(&mut self, pod: Value, count: usize) {
         let name = pod.name();
-        let template = json!({"metadata": {"labels": pod["metadata"]["labels"]}, "spec": pod["spec"]});
-        self.sim.apply(
-            &json!({"apiVersion": "v1", "kind": "PodTemplate", "metadata": {"name": name}, "template": template}),
-        );
+        self.sim.apply(&pod_template(&pod));
         let parameters = json!({"ValidUntilSeconds": "1800", "SameZone": self.pick(&["true", "false"])});
         let sets = json!([{"podTemplateRef": {"name": name}, "count": count}]);
         let spec = json!({"provisioningClassName": ATOMIC, "podSets": sets, "parameters": parameters});
@@ -197,6 +205,7 @@ impl Run<'_> {
         for pool in sim.list("NodePool") {
             sim.patch("NodePool", pool.name(), json!({"spec": {"template": {"spec": {"expireAfter": "Never"}}}}));
         }
-        self.pass(minutes(1));
+        let now = sim.now();
+        sim.world().audit.faults_stopped = Some(now);
     }
 }

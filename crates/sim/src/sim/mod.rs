@@ -11,7 +11,7 @@ use futures::FutureExt;
 use jiff::Timestamp;
 use parking_lot::{Mutex, MutexGuard};
 use serde_json::Value;
-use tenon_controller::{Clock, Environment, Ids, Settings};
+use tenon_controller::{Clock, Environment, Error, Ids, Settings};
 use tenon_metrics::Metrics;
 use tokio::{
     runtime::{Builder, Runtime},
@@ -199,7 +199,11 @@ impl Sim {
         let (controller, now) = (&mut *self.controller.borrow_mut(), self.now());
         match controller {
             Controller::Running { task, .. } if task.is_finished() => {
-                panic!("the controller has ended: {:?}", task.now_or_never())
+                let outcome = task.now_or_never();
+                assert!(matches!(outcome, Some(Ok(Err(Error::NotLeader)))), "the controller has ended: {outcome:?}");
+                self.kill();
+                *controller = Controller::StartsAt(now + RESTART_AFTER);
+                return Some(now + RESTART_AFTER);
             }
             Controller::Running { life, task, .. } if *life != self.world().life => {
                 task.abort();
@@ -250,7 +254,10 @@ impl Sim {
         let has_ended = || task.is_finished() || self.world().life != life;
         self.wait("the controller to shut down", seconds(30), has_ended);
         let outcome = (&mut task).now_or_never();
-        assert!(matches!(outcome, None | Some(Ok(Ok(())))), "the controller failed as it shut down: {outcome:?}");
+        assert!(
+            matches!(outcome, None | Some(Ok(Ok(()) | Err(Error::NotLeader)))),
+            "the controller failed as it shut down: {outcome:?}"
+        );
         task.abort();
         self.kill();
     }

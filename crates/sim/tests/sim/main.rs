@@ -6,6 +6,8 @@ mod bill;
 mod cost;
 mod faults;
 mod gangs;
+mod headroom;
 mod model;
 mod removal;
 mod repair;
+mod workloads;

@@ -1,0 +1,49 @@
+//! A plan's price survives the scheduler, and consolidation finds it again.
+
+use tenon_sim::{Object, Sim, hours, json, manifests::*, minutes, seconds};
+
+#[test]
+fn a_fleet_of_large_nodes_comes_to_rest_within_its_budget_at_the_price_of_a_fresh_plan() {
+    const PODS: usize = 6;
+    let sim = Sim::with(|setup| setup.families = vec!["g4dn"]);
+    sim.apply_all(&[pool("gpu", &["g4dn.8xlarge"]), deployment(&gpu_pod("serve", 1), PODS)]);
+    assert_eq!(sim.wait_ready("serve", PODS).len(), PODS);
+
+    // A fifth of six nodes is two, and so it is of the eight that there are while two are being replaced.
+    let disruption = json!({"consolidateAfter": "0s", "budgets": [{"nodes": "20%"}]});
+    sim.apply(&merged(pool("gpu", &["g4dn.8xlarge", "g4dn.xlarge"]), json!({"spec": {"disruption": disruption}})));
+    let mut most_at_once = 0;
+    sim.wait("every node is small", hours(2), || {
+        let claims = sim.list("NodeClaim");
+        let leaving = claims.iter().filter(|claim| claim.is("DisruptionReason") && !claim.is("InstanceTerminating"));
+        let leaving = leaving.count();
+        assert!(leaving <= claims.len().div_ceil(5), "{leaving} of {} nodes are being disrupted", claims.len());
+        most_at_once = most_at_once.max(leaving);
+        sim.machines().iter().all(|machine| machine.instance.instance_type == "g4dn.xlarge")
+    });
+    sim.come_to_rest(minutes(10));
+    assert_eq!((most_at_once, sim.machines().len(), sim.ready("serve")), (2, PODS, PODS));
+    assert_eq!((sim.launches().len(), sim.removals().len()), (2 * PODS, PODS));
+}
+
+#[test]
+fn a_held_node_opens_in_bounded_time_even_across_a_crash() {
+    let sim = Sim::new();
+    let large = pod("large", json!({"cpu": "6", "nvidia.com/gpu": "1"}));
+    sim.apply_all(&[gpu_pod("small", 1), large, pool("gpu", &["g4dn"])]);
+    sim.wait("two launches", minutes(1), || sim.launches().len() == 2);
+    // The small pod's node is the first to open, and never comes. The large pod's would have room for the small one.
+    let (first, second): (Vec<_>, Vec<_>) =
+        sim.launches().into_iter().partition(|it| it.instance.instance_type == "g4dn.xlarge");
+    sim.change(&first[0].node, |boot| boot.is_silent = true);
+
+    let node = || sim.find("Node", &second[0].node).unwrap_or_default();
+    sim.wait("the second node", minutes(5), || node().label("karpenter.sh/initialized") == "true");
+    assert_eq!(node()["status"]["allocatable"]["nvidia.com/gpu"], "1", "the cordon has not kept the driver off");
+    sim.throughout("the node waits its turn", seconds(10), || node().is_cordoned());
+    sim.kill();
+
+    sim.wait("the large pod", seconds(30), || sim.ready("large") == 1);
+    assert_eq!(sim.pods("large")[0].node_name(), Some(node().name()));
+    assert_eq!((node().annotation("tenon.sh/held"), sim.launches().len()), ("", 2));
+}
