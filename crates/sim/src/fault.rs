@@ -40,7 +40,7 @@ pub(crate) struct Call<'a> {
 
 impl Fault {
     /// Calls to the API server. `verb` is `get`, `list`, `watch`, `create`, `update` (patches and the status too),
-    /// `delete`, `evict`, `write` for the last four, or `*`. `kind` is such as `NodePool`, or `*`.
+    /// `delete`, `evict`, `bind`, `write` for the last five, or `*`. `kind` is such as `NodePool`, or `*`.
     pub fn api(verb: &str, kind: &str) -> Self {
         Self::new(verb, if kind == "*" { kind.to_owned() } else { collection_of(kind) })
     }
@@ -106,7 +106,7 @@ impl Fault {
     }
 
     fn covers(&self, call: &Call<'_>) -> bool {
-        let is_write = matches!(call.verb, "create" | "update" | "delete" | "evict");
+        let is_write = matches!(call.verb, "create" | "update" | "delete" | "evict" | "bind");
         self.times > 0
             && (matches(&self.verb, call.verb) || (self.verb == "write" && is_write))
             && (self.collection == call.collection || (self.collection == "*" && call.collection != AWS))

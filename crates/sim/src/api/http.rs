@@ -14,7 +14,7 @@ use tokio::{
     time::{sleep_until, timeout},
 };
 
-use super::{NODES, PODS, Part, Refusal, collection, store::Change};
+use super::{NODES, PODS, Part, Refusal, collection, store::Change, verbs::check_preconditions};
 use crate::{
     How, Object,
     fault::Call,
@@ -61,6 +61,7 @@ impl Route {
         let query: BTreeMap<_, _> = form_urlencoded::parse(uri.query().unwrap_or("").as_bytes()).into_owned().collect();
         let verb = match *method {
             Method::POST if subresource == "eviction" => "evict",
+            Method::POST if subresource == "binding" => "bind",
             Method::POST => "create",
             Method::PUT | Method::PATCH => "update",
             Method::DELETE => "delete",
@@ -185,6 +186,15 @@ impl World {
                 }
                 let part = if route.subresource == "status" { Part::Status } else { Part::Main };
                 self.update(collection, sent, part).map(Reply::Object)
+            }
+            "bind" => {
+                let pod = self.read(PODS, &key)?;
+                check_preconditions(&pod, &sent["metadata"])?;
+                if pod.node_name().is_some() || pod.is_deleting() || !pod.items("/spec/schedulingGates").is_empty() {
+                    return Err(Refusal::new(409, "Conflict", format!("pod {key} cannot be assigned to a node")));
+                }
+                self.assign(&pod, sent.text("/target/name"));
+                Ok(Reply::success())
             }
             "evict" => {
                 let pod = self.read(PODS, &key)?;

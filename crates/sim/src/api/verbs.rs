@@ -158,7 +158,7 @@ impl World {
     }
 }
 
-fn check_preconditions(stored: &Value, expected: &Value) -> Result<(), Refusal> {
+pub(super) fn check_preconditions(stored: &Value, expected: &Value) -> Result<(), Refusal> {
     let differs = |field: &&str| !expected[*field].is_null() && expected[*field] != stored["metadata"][*field];
     if ["uid", "resourceVersion"].iter().any(differs) { Err(Refusal::conflict(&stored.key())) } else { Ok(()) }
 }

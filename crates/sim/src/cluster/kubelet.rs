@@ -98,7 +98,7 @@ impl World {
         // The kubelet keeps the name of a resource whose plugin has gone, at zero.
         let (offered, amount) =
             (&node["status"]["capacity"][Resources::NVIDIA_GPU], if has_plugin { count } else { 0 });
-        if (has_plugin || !offered.is_null()) && *offered != amount.to_string() {
+        if (has_plugin || !offered.is_null()) && offered.text("").parse() != Ok(amount) {
             self.edit(NODES, &machine.node, |node| {
                 for list in ["capacity", "allocatable"] {
                     node["status"][list][Resources::NVIDIA_GPU] = amount.to_string().into();

@@ -4,7 +4,7 @@ use std::{cmp::Reverse, sync::Arc};
 
 use itertools::Itertools;
 use rand::seq::IndexedRandom;
-use serde_json::json;
+use serde_json::{Value, json};
 
 use super::{
     filter::Filter,
@@ -47,7 +47,8 @@ impl World {
             match best.choose(&mut self.rng) {
                 Some(node) => {
                     nominees.retain(|nominee| nominee.key != pod.key);
-                    self.bind(&pod, node);
+                    self.allocate_claims(&pod.object, node);
+                    self.assign(&pod.object, node);
                 }
                 None if pod.object.condition("PodScheduled")["reason"] == "Unschedulable" => {}
                 None => {
@@ -92,17 +93,17 @@ impl World {
         self.index.pods.values().filter(is_placed).count() + succeeded + waiting.min(room) >= size
     }
 
-    fn bind(&mut self, pod: &Pod, node: &str) {
+    /// A binding, which the API server takes whether or not the pod fits.
+    pub(crate) fn assign(&mut self, pod: &Value, node: &str) {
         let now = self.now;
-
-        self.allocate_claims(&pod.object, node);
-        if !pod.object.is_daemon() {
-            self.note(format_args!("pod {} is bound to {node}", pod.key));
+        if !pod.is_daemon() {
+            self.note(format_args!("pod {} is bound to {node}", pod.key()));
         }
-        self.edit(PODS, &pod.key, |pod| {
+        self.edit(PODS, &pod.key(), |pod| {
             pod["spec"]["nodeName"] = node.into();
             pod["status"].as_object_mut().and_then(|status| status.remove("nominatedNodeName"));
             set_condition(pod, json!({"type": "PodScheduled", "status": "True"}), now);
         });
+        self.audit_binding(pod, node);
     }
 }

@@ -53,6 +53,8 @@ struct Run<'a> {
     rng: StdRng,
     driver: Driver,
     boot: Boot,
+    /// Whether the controller holds a Lease.
+    elects: bool,
     /// Makes names unique.
     made: u32,
     requests: Vec<Request>,
@@ -66,15 +68,16 @@ pub fn run(seed: u64) -> Outcome {
         shutdown: seconds(rng.random_range(5..200)),
         ..Boot::default()
     };
+    let elects = rng.random_bool(0.1);
     let sim = Sim::with(|setup| {
         (setup.seed, setup.driver, setup.boot, setup.families) = (seed, driver, boot.clone(), FAMILIES.into());
         // Renewing the Lease is most of the work of a quiet hour, so few seeds do.
-        setup.settings.disable_leader_election = rng.random_bool(0.95);
+        setup.settings.disable_leader_election = !elects;
         setup.has_queue = rng.random_bool(0.8);
         let gates = &mut setup.settings.policy.feature_gates;
         (gates.node_repair, gates.spot_to_spot_consolidation) = (rng.random_bool(0.5), rng.random_bool(0.3));
     });
-    let (start, mut run) = (sim.now(), Run { sim: &sim, rng, driver, boot, made: 0, requests: Vec::new() });
+    let (start, mut run) = (sim.now(), Run { sim: &sim, rng, driver, boot, elects, made: 0, requests: Vec::new() });
     let failures = catch_unwind(AssertUnwindSafe(|| run.play())).unwrap_or_else(|panic| {
         vec![format!("panic: {}", panic.downcast_ref::<String>().map_or("see above", String::as_str))]
     });
@@ -114,7 +117,15 @@ impl Run<'_> {
                 break;
             }
         }
+        loose_ends.extend(self.miscount());
         [sim.violations(), loose_ends].concat()
+    }
+
+    /// The cost counters add up to the bill. Only a Lease tells a new leader for how long nobody has counted.
+    fn miscount(&self) -> Option<String> {
+        let (counted, bill) = (self.elects.then(|| self.sim.metric("tenon_cost_dollars_total", &[]))?, self.sim.bill());
+        ((counted - bill).abs() > bill / 100.0)
+            .then(|| format!("the cost counters show ${counted:.3} of a bill of ${bill:.3}"))
     }
 
     /// Lets time pass, and starts each job whose request is granted meanwhile.
