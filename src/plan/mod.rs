@@ -38,6 +38,10 @@ pub(crate) struct Args {
     #[arg(long)]
     consolidate: bool,
 
+    /// Price suspended Jobs, CronJobs and their like as if they ran now
+    #[arg(long)]
+    include_suspended: bool,
+
     #[arg(short, long, value_enum, default_value_t, help = output::FORMAT_HELP)]
     output: Format,
     #[command(flatten)]
@@ -68,7 +72,7 @@ pub(crate) fn execute(args: &Args) -> anyhow::Result<Verdict> {
 fn from_files(args: &Args) -> anyhow::Result<Input> {
     // For a small plan, the catalog takes a tenth of the time to parse.
     let catalog = std::thread::Builder::new().spawn(Catalog::builtin);
-    let (snapshot, warnings) = read(Loader::default(), &args.paths)?;
+    let (snapshot, warnings) = read(Loader::default(), args)?;
     let catalog = catalog.ok().and_then(|parsing| parsing.join().ok()).unwrap_or_else(Catalog::builtin);
     let disruption = disruption::Settings::at(Timestamp::now());
     Ok(Input { snapshot, catalog: Arc::new(catalog), options: Options::default(), disruption, warnings })
@@ -77,7 +81,7 @@ fn from_files(args: &Args) -> anyhow::Result<Input> {
 async fn from_cluster(args: &Args) -> anyhow::Result<Input> {
     let live = Cluster::connect(&args.cluster).await?;
     let before = live.snapshot().await?;
-    let (mut snapshot, mut warnings) = read(Loader::onto(before.clone()), &args.paths)?;
+    let (mut snapshot, mut warnings) = read(Loader::onto(before.clone()), args)?;
     // A manifest has no status, and a class that it leaves unchanged still selects what it did.
     for (name, class) in snapshot.node_classes.iter_mut() {
         if let Some(old) = before.node_classes.get(name).filter(|old| old.object.spec == class.object.spec) {
@@ -103,8 +107,9 @@ async fn from_cluster(args: &Args) -> anyhow::Result<Input> {
     Ok(Input { snapshot, catalog, options, disruption, warnings })
 }
 
-fn read(mut loader: Loader, paths: &[PathBuf]) -> anyhow::Result<(Snapshot, Vec<Warning>)> {
-    for path in paths {
+fn read(loader: Loader, args: &Args) -> anyhow::Result<(Snapshot, Vec<Warning>)> {
+    let mut loader = loader.include_suspended(args.include_suspended);
+    for path in &args.paths {
         if path.as_os_str() != "-" {
             loader.read_path(path)?;
         } else if io::stdin().is_terminal() {

@@ -6,7 +6,7 @@ use kube::CustomResourceExt;
 use serde::de::DeserializeOwned;
 use tenon_model::device::{ClusterPolicy, ConfigMap, DeviceClass, DeviceProfile, DeviceTaintRule};
 use tenon_model::device::{ResourceClaim, ResourceClaimTemplate, ResourceSlice};
-use tenon_model::gang::{coscheduling, kai, kubernetes, kueue, volcano};
+use tenon_model::gang::{coscheduling, kai, kubernetes, kueue, leader_worker_set, volcano};
 use tenon_model::{self as model, Invalid, Key, ObjectKey, ObjectRef, Pod, Stored};
 
 use crate::error::{Fault, Origin, nearest, quoted};
@@ -56,6 +56,8 @@ const KINDS: &[Kind] = &[
     Kind::foreign::<ConfigMap>(CORE),
     Kind::foreign::<ClusterPolicy>(&["nvidia.com/v1"]),
     Kind::foreign::<volcano::PodGroup>(volcano::VERSIONS),
+    Kind::foreign::<volcano::Job>(volcano::JOB_VERSIONS),
+    Kind::foreign::<leader_worker_set::LeaderWorkerSet>(leader_worker_set::VERSIONS),
     Kind::foreign::<volcano::Queue>(volcano::VERSIONS),
     Kind::foreign::<kai::PodGroup>(kai::VERSIONS),
     Kind::foreign::<coscheduling::PodGroup>(coscheduling::VERSIONS),
@@ -139,6 +141,7 @@ impl Kind {
         if object.node.text_of("apiVersion") == Some("resource.k8s.io/v1beta1") {
             upgrade::from_v1beta1(self.name, &mut object.node);
         }
+        upgrade::workload_refs(self.name, &mut object.node);
         // The generated types would insist on their own version.
         object.node.remove("apiVersion");
         object.node.remove("kind");

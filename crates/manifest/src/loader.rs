@@ -9,6 +9,7 @@ use k8s_openapi::api::core::v1 as core;
 use tenon_model::{Interner, ObjectKey, ObjectRef, Pod, Snapshot};
 
 use crate::error::{Error, Fault, Origin, Warning};
+use crate::framework::{self, Frameworks, unknown};
 use crate::workload::Workloads;
 use crate::yaml::{self, Node, UnknownField};
 use crate::{kinds, source};
@@ -27,6 +28,9 @@ pub struct Loader {
     generated: HashMap<String, usize>,
     /// The built-in kinds' unknown fields that were warned of. Every object of a newer cluster may have them.
     unknown_fields: HashSet<(&'static str, String)>,
+    /// The names of the unknown kinds that were warned of.
+    unknown_kinds: HashSet<&'static str>,
+    include_suspended: bool,
     warnings: Vec<Warning>,
 }
 
@@ -36,6 +40,7 @@ pub(crate) struct Store {
     pub snapshot: Snapshot,
     pub interner: Interner,
     pub workloads: Workloads,
+    pub frameworks: Frameworks,
     /// Pending pods that no API server has seen. A LimitRange that is read later still applies to them.
     pub unadmitted: BTreeMap<ObjectKey, Box<core::Pod>>,
 }
@@ -44,6 +49,12 @@ impl Loader {
     /// Reads as if applying to a cluster: an object replaces the one of its name in `snapshot`.
     pub fn onto(snapshot: Snapshot) -> Self {
         Self { store: Store { snapshot, ..Store::default() }, ..Self::default() }
+    }
+
+    /// Whether suspended and scheduled workloads make their pods, as if they ran now.
+    #[must_use]
+    pub fn include_suspended(self, include_suspended: bool) -> Self {
+        Self { include_suspended, ..self }
     }
 
     /// Reads a file, or every manifest under a folder.
@@ -68,8 +79,13 @@ impl Loader {
 
     pub fn finish(mut self) -> Result<Loaded, Error> {
         self.store.apply_limit_ranges();
-        let Store { mut snapshot, workloads, .. } = self.store;
-        workloads.add_pods(&mut snapshot)?;
+        let Store { mut snapshot, mut workloads, frameworks, .. } = self.store;
+        if self.include_suspended {
+            snapshot.gangs.kueue_workloads.retain(|_, workload| !workload.is_queued());
+        }
+        let owners = frameworks.add_pods(&mut snapshot, &workloads, self.include_suspended, &mut self.warnings)?;
+        workloads.forget_children_of(&owners);
+        workloads.add_pods(&mut snapshot, self.include_suspended, &mut self.warnings)?;
         workloads.add_scalables(&mut snapshot);
         Ok(Loaded { snapshot, warnings: self.warnings })
     }
@@ -97,7 +113,14 @@ impl Loader {
     }
 
     fn add(&mut self, origin: Origin, mut node: Node<'_>) -> Result<(), Error> {
-        let Some(kind) = kinds::of(&node).map_err(|fault| fault.into_error(&origin.file, None))? else { return Ok(()) };
+        let kind = kinds::of(&node).map_err(|fault| fault.into_error(&origin.file, None))?;
+        let framework = node.text_of("apiVersion").zip(node.text_of("kind"));
+        match framework.and_then(|(api_version, name)| framework::Kind::of(api_version, name)) {
+            Some(framework) => self.add_to_frameworks(framework, &origin, &mut node),
+            None if kind.is_none() => self.warn_of_unknown(&node),
+            None => {}
+        }
+        let Some(kind) = kind else { return Ok(()) };
         let name = match self.name(&mut node) {
             Ok(name) => name,
             Err(_) if kind.is_foreign() => return Ok(()),
@@ -122,6 +145,27 @@ impl Loader {
         Ok(())
     }
 
+    fn add_to_frameworks(&mut self, kind: framework::Kind, origin: &Origin, node: &mut Node<'_>) {
+        let json = self.name(node).and_then(|_| yaml::decode(node, &mut Vec::new()));
+        match json {
+            Ok(json) => self.store.frameworks.add(kind, key_of(node), json, origin.clone()),
+            Err(fault) => {
+                let object = ObjectRef::namespaced(kind.name, &key_of(node));
+                self.warnings.push(framework::skipped(object, format_args!("{origin}: {fault}")));
+            }
+        }
+    }
+
+    fn warn_of_unknown(&mut self, node: &Node<'_>) {
+        let (Some(sign), Some(name)) = (unknown::sign_of_pods(node), node.text_of("kind")) else { return };
+        // A reference needs a kind that lives for ever. Each is kept once, and only by a command that ends soon.
+        let kind = self.unknown_kinds.get(name).copied().unwrap_or_else(|| name.escape_debug().to_string().leak());
+        self.unknown_kinds.insert(kind);
+        let api_version = node.text_of("apiVersion").unwrap_or_default().escape_debug();
+        let cause = format!("it {sign}, and Tenon does not know the kind {kind} of {api_version}");
+        self.warnings.push(framework::skipped(ObjectRef::namespaced(kind, &key_of(node)), cause));
+    }
+
     fn name(&mut self, node: &mut Node<'_>) -> Result<String, Fault> {
         let missing = Fault::in_field(node.line_of("metadata"), "metadata.name", "is required");
         let metadata = node.get_mut("metadata").ok_or_else(|| missing.clone())?;
@@ -142,6 +186,12 @@ impl Loader {
         let without_indexes = field.path.replace(|character: char| character.is_ascii_digit(), "");
         !is_harmless && (field.nearest.is_some() || self.unknown_fields.insert((kind, without_indexes)))
     }
+}
+
+fn key_of(node: &Node<'_>) -> ObjectKey {
+    let field = |name| node.get("metadata")?.text_of(name);
+    let name = field("name").or_else(|| field("generateName")).unwrap_or_default();
+    ObjectKey::new(field("namespace").unwrap_or("default"), name)
 }
 
 /// A field that is missing is most often one that was misspelled.

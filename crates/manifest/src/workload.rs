@@ -5,9 +5,12 @@ use std::sync::Arc;
 
 use k8s_openapi::api::{apps::v1 as apps, batch::v1 as batch, core::v1 as core};
 use k8s_openapi::apimachinery::pkg::apis::meta::v1::{LabelSelector, ObjectMeta};
-use tenon_model::{Invalid, ObjectKey, Owner, Phase, Pod, PodTemplate, Requirements, Scalable, Snapshot, VolumeClaim};
+use tenon_model::{
+    Invalid, ObjectKey, ObjectRef, Owner, Phase, Pod, PodTemplate, Requirements, Scalable, Snapshot, VolumeClaim,
+};
 
-use crate::error::{Error, Origin};
+use crate::error::{Error, Origin, Warning};
+use crate::framework::{Owners, is_among};
 use crate::limits;
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]
@@ -40,6 +43,7 @@ pub(crate) struct Workload {
     pub id: Id,
     owner: Option<Owner>,
     deleting: bool,
+    suspended: bool,
     selector: Option<Requirements>,
     demand: Demand,
     /// The template as a pod, and what the model makes of it. All replicas share the latter's shape.
@@ -75,6 +79,7 @@ impl Workload {
             id: (kind, key),
             owner: Owner::of(meta),
             deleting: meta.deletion_timestamp.is_some(),
+            suspended: false,
             selector: Requirements::from_selector("spec.selector", selector)?.filter(|selector| !selector.0.is_empty()),
             demand,
             template,
@@ -116,7 +121,7 @@ impl Workload {
                 condition.status == "True" && ends.contains(&condition.type_.as_str())
             });
         let demand = Demand::Completions {
-            parallelism: if is_over || spec.suspend == Some(true) { 0 } else { count(spec.parallelism, 1) },
+            parallelism: if is_over { 0 } else { count(spec.parallelism, 1) },
             completions: spec.completions.map(|completions| count(Some(completions), 0)),
             succeeded: count(status.succeeded, 0),
         };
@@ -126,7 +131,12 @@ impl Workload {
                 labels.entry(key.to_owned()).or_insert_with(|| job.metadata.name.clone().unwrap_or_default());
             }
         }
-        Self::new(Kind::Job, &job.metadata, spec.selector.as_ref(), spec.template, demand)
+        let suspended = spec.suspend == Some(true);
+        Ok(Self { suspended, ..Self::new(Kind::Job, &job.metadata, spec.selector.as_ref(), spec.template, demand)? })
+    }
+
+    fn reference(&self) -> ObjectRef {
+        ObjectRef::namespaced(self.id.0.name(), &self.id.1)
     }
 
     fn pod_key(&self, index: usize) -> ObjectKey {
@@ -171,6 +181,24 @@ impl Workload {
     }
 }
 
+pub(crate) fn suspended(object: ObjectRef, cause: &str) -> Warning {
+    let message = format!("it {cause}, so the plan leaves out its pods; --include-suspended prices it as if it ran");
+    Warning { object, reason: "WorkloadSuspended", message }
+}
+
+/// Refuses input that stands for more pods than the limit, and names the workload that has most of them.
+pub(crate) fn check_total(total: usize, largest: &ObjectRef, origin: &Origin) -> Result<(), Error> {
+    if total <= limits::PODS {
+        return Ok(());
+    }
+    Err(Error {
+        file: origin.file.to_string(),
+        line: Some(origin.line),
+        object: Some(largest.to_string()),
+        cause: format!("the input stands for {total} pods, over the limit of {}", limits::PODS),
+    })
+}
+
 /// The pods of one workload that the input holds.
 #[derive(Clone, Copy, Default)]
 struct Held {
@@ -182,26 +210,34 @@ struct Held {
 pub(crate) struct Workloads(pub BTreeMap<Id, (Workload, Origin)>);
 
 impl Workloads {
+    pub(crate) fn template_of(&self, kind: &str, key: ObjectKey) -> Option<&core::Pod> {
+        self.0.get(&(Kind::named(kind)?, key)).map(|(workload, _)| &workload.template)
+    }
+
+    /// Drops the workloads whose pods those of `owners` stand for.
+    pub(crate) fn forget_children_of(&mut self, owners: &Owners) {
+        self.0.retain(|(_, key), (workload, _)| workload.owner.as_ref().is_none_or(|it| !is_among(owners, key, it)));
+    }
+
     /// Adds the pods that the top-level workloads would make.
-    pub(crate) fn add_pods(&self, snapshot: &mut Snapshot) -> Result<(), Error> {
+    pub(crate) fn add_pods(
+        &self,
+        snapshot: &mut Snapshot,
+        include_suspended: bool,
+        warnings: &mut Vec<Warning>,
+    ) -> Result<(), Error> {
         let held = self.held(snapshot);
         let top_level = self.0.values().filter(|(workload, _)| self.owner_of(workload).is_none());
         let lacking = top_level.map(|(workload, origin)| {
             (workload, origin, workload.lacks(held.get(&workload.id).copied().unwrap_or_default()))
         });
-        let lacking: Vec<_> = lacking.collect();
+        let (paused, lacking): (Vec<_>, Vec<_>) = lacking.partition(|(it, ..)| it.suspended && !include_suspended);
+        let paused = paused.into_iter().filter(|(.., count)| *count > 0);
+        warnings.extend(paused.map(|(workload, ..)| suspended(workload.reference(), "is suspended")));
 
         let total = lacking.iter().fold(snapshot.pods.len(), |total, (.., count)| total.saturating_add(*count));
-        if let Some((workload, origin, _)) = lacking.iter().max_by_key(|(.., count)| count)
-            && total > limits::PODS
-        {
-            let (kind, key) = &workload.id;
-            return Err(Error {
-                file: origin.file.to_string(),
-                line: Some(origin.line),
-                object: Some(format!("{}/{key}", kind.name())),
-                cause: format!("the input stands for {total} pods, over the limit of {}", limits::PODS),
-            });
+        if let Some((workload, origin, _)) = lacking.iter().max_by_key(|(.., count)| count) {
+            check_total(total, &workload.reference(), origin)?;
         }
         lacking.into_iter().for_each(|(workload, _, count)| workload.add_pods(count, snapshot));
         Ok(())

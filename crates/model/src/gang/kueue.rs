@@ -36,6 +36,11 @@ impl Workload {
         self.group.is_some()
     }
 
+    /// Whether Kueue holds its job back.
+    pub fn is_queued(&self) -> bool {
+        self.group.as_ref().is_some_and(|group| group.obstacle.is_some())
+    }
+
     /// With templates as Kueue releases them: tied to the nodes of their flavors.
     pub(super) fn group(&self, flavors: &Table<String, ResourceFlavor>) -> Option<Group> {
         let mut group = self.group.clone()?;

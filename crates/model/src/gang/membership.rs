@@ -3,7 +3,7 @@
 use k8s_openapi::api::core::v1 as core;
 
 use super::{kai, kueue, leader_worker_set, volcano, yunikorn};
-use crate::{PodShape, meta::annotation};
+use crate::{Pod, PodShape, meta::annotation};
 
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub struct Membership {
@@ -26,6 +26,13 @@ pub(super) enum Api {
     LeaderWorkerSet,
     /// No API: the pods require each other on a label that a node gets only once it runs.
     Affinity,
+}
+
+impl Pod {
+    /// Whether it names a PodGroup, of any API.
+    pub fn names_a_pod_group(&self) -> bool {
+        self.memberships.iter().any(|it| [Api::Kubernetes, Api::Volcano, Api::Kai, Api::Coscheduling].contains(&it.api))
+    }
 }
 
 impl Membership {
