@@ -29,6 +29,12 @@ spec:
     - jsonPath: .status.conditions[?(@.type=="Ready")].status
       name: Ready
       type: string
+    - jsonPath: .status.capacity.nvidia\.com/gpu
+      name: GPUs
+      type: string
+    - jsonPath: .metadata.annotations.tenon\.sh/price-per-hour
+      name: Price
+      type: string
     - jsonPath: .metadata.creationTimestamp
       name: Age
       type: date

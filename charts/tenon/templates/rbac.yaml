@@ -110,6 +110,10 @@ rules:
   - apiGroups: [""]
     resources: [pods]
     verbs: [delete]
+  # Binds a pod to a node that must stay closed to other pending pods.
+  - apiGroups: [""]
+    resources: [pods/binding]
+    verbs: [create]
   - apiGroups: [""]
     resources: [events]
     verbs: [create]

@@ -12,8 +12,10 @@
 //! | `order`, `launch` | the order in which those open; their fallbacks and requirements |
 //! | `diagnose`, `warnings` | why a pod got no node; what else is odd |
 //!
-//! [`disruption`] runs the same stages on the pods of nodes that might go, and [`gang`] on pods that do not exist yet.
+//! [`disruption`] runs the same stages on the pods of nodes that might go, and [`gang`] on pods that must all get a node
+//! or none, and on pods that do not exist yet.
 
+pub mod admission;
 mod diagnose;
 pub mod disruption;
 pub mod gang;

@@ -32,6 +32,8 @@ pub struct Options {
     pub off_limits: BTreeSet<String>,
     /// Pods on leaving nodes that will not be evicted soon, and so need no room yet.
     pub lingering: BTreeSet<ObjectKey>,
+    /// Where it is set, a costly node takes only pods that are worth its price, and the pods listed here.
+    pub admitted_anywhere: Option<BTreeSet<ObjectKey>>,
     /// Plan every node, as if each probe node had turned out well.
     pub assume_probes_succeed: bool,
     /// Set for a live cluster, where a pod may arrive a moment before the group that it names.
@@ -55,6 +57,7 @@ impl Default for Options {
             stalled: BTreeSet::new(),
             off_limits: BTreeSet::new(),
             lingering: BTreeSet::new(),
+            admitted_anywhere: None,
             assume_probes_succeed: false,
             now: None,
         }
