@@ -22,6 +22,8 @@ pub(super) struct PlanReport<'a> {
     #[serde(skip_serializing_if = "Vec::is_empty")]
     pub provisioning_requests: Vec<Answer<'a>>,
     #[serde(skip_serializing_if = "Vec::is_empty")]
+    pub gangs: Vec<Answer<'a>>,
+    #[serde(skip_serializing_if = "Vec::is_empty")]
     pub capacity_buffers: Vec<Answer<'a>>,
     #[serde(skip_serializing_if = "Option::is_none")]
     pub consolidation: Option<Consolidation<'a>>,
@@ -84,6 +86,14 @@ impl<'a> PlanReport<'a> {
             fits: answer.is_ok(),
             message: answer.as_ref().map_or_else(ToString::to_string, |grant| format!("fits on {}", grant.summary())),
         });
+        let gangs = outlook.gangs.iter().map(|(id, verdict)| {
+            let part = id.part.as_ref().map(|part| format!(", group {part}")).unwrap_or_default();
+            Answer {
+                name: &id.key,
+                fits: verdict.fits,
+                message: format!("{}{part}: {}", id.short_kind(), verdict.message),
+            }
+        });
         let buffers = outlook.buffers.iter().map(|(name, headroom)| Answer {
             name,
             fits: headroom.unresolved.is_none() && headroom.refusal.is_none(),
@@ -101,6 +111,7 @@ impl<'a> PlanReport<'a> {
             warnings: &plan.warnings,
             price_per_hour: plan.price().dollars(),
             provisioning_requests: requests.collect(),
+            gangs: gangs.collect(),
             capacity_buffers: buffers.collect(),
             consolidation: None,
             plan,

@@ -21,6 +21,7 @@ impl Report for PlanReport<'_> {
         }
         existing(out, self.plan)?;
         answers(out, "ProvisioningRequests", &self.provisioning_requests)?;
+        answers(out, "Gangs", &self.gangs)?;
         answers(out, "CapacityBuffers", &self.capacity_buffers)?;
         unplaced(out, self.plan)?;
         warnings(out, &self.plan.warnings)?;

@@ -4,6 +4,8 @@
 mod cases;
 mod catalog;
 mod devices;
+mod gangs;
+mod kinds;
 mod plan;
 mod requests;
 mod usage;

@@ -20,6 +20,7 @@ pub mod cluster;
 mod context;
 mod devices;
 mod error;
+mod fleet_limit;
 pub mod headroom;
 mod interruption;
 pub mod inventory;

@@ -11,7 +11,8 @@ use crate::NodeClaim;
 /// How many pods of each pod set have their place on one node.
 pub type Seats = Vec<usize>;
 
-/// Kept in an annotation: on a ProvisioningRequest, or on each NodeClaim of a gang whose own objects Tenon only reads.
+/// Kept in an annotation: on a ProvisioningRequest, or, since Tenon only reads other gangs' objects, on each of their
+/// NodeClaims. Those get it once, when they are made: what comes later can be worked out again after a restart.
 /// Fields may be added, but never changed.
 #[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
 #[serde(rename_all = "camelCase", default)]
@@ -49,9 +50,9 @@ impl Attempt {
         serde_json::from_str(text).ok().filter(|attempt: &Self| attempt.version == Self::VERSION)
     }
 
-    /// Orders copies of a gang's record, which are written one at a time: the greatest is the latest.
-    pub fn progress(&self) -> impl Ord + use<> {
-        (self.number, !self.stands, self.provisioned.is_some())
+    /// How far it has come, in words.
+    pub fn describe(&self, initialized: usize) -> String {
+        format!("{initialized} of {} new nodes are initialized: {}", self.launches, self.summary)
     }
 }
 

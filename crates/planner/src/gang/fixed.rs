@@ -2,13 +2,13 @@
 
 use std::sync::Arc;
 
-use tenon_api::{keys, nodeclaim::DISRUPTION_REASON};
+use tenon_api::keys;
 use tenon_model::{
-    HostPort, Machine, NodeClaim, NodePool, ObjectKey, ObjectRef, Pod, PodShape, Requirement, Requirements, Resources,
-    Snapshot, Toleration,
+    HostPort, Machine, NodePool, ObjectKey, ObjectRef, Pod, PodShape, Requirement, Requirements, Resources, Snapshot,
+    Toleration,
 };
 
-use super::{stage::Stage, stand_ins};
+use super::{chain::Chain, stand_ins};
 use crate::Warning;
 
 /// Bounds one plan. The next takes up the rest.
@@ -28,10 +28,10 @@ pub fn static_pools(snapshot: &Snapshot) -> Vec<(&NodePool, usize, Vec<Machine<'
 }
 
 /// Launches what the pools lack, as the cheapest nodes for as many empty pods that cannot share one.
-pub(super) fn fill(stage: &mut Stage<'_>) {
-    for (pool, wanted, members) in static_pools(stage.snapshot) {
+pub(super) fn fill(chain: &mut Chain<'_>) {
+    for (pool, wanted, members) in static_pools(chain.snapshot) {
         let lacking = wanted.saturating_sub(members.len());
-        if lacking == 0 || !stage.options.fill_static_pools {
+        if lacking == 0 || !chain.options.fill_static_pools {
             continue;
         }
         let shape = PodShape {
@@ -43,7 +43,7 @@ pub(super) fn fill(stage: &mut Stage<'_>) {
         };
         let template = Pod { shape: Arc::new(shape), ..Pod::default() };
         let pods = stand_ins(&template, &ObjectKey::new("", &pool.name), "replica", lacking.min(MOST_AT_ONCE));
-        let mut plan = stage.try_out(&pods, |snapshot, options| {
+        let mut plan = chain.try_out(&pods, |snapshot, options| {
             options.off_limits.extend(snapshot.machines().iter().map(|machine| machine.name().to_owned()));
             // Only this pool launches. The others stay in the snapshot, since a FleetLimit counts their nodes.
             for other in snapshot.node_pools.values_mut().map(Arc::make_mut) {
@@ -64,26 +64,6 @@ pub(super) fn fill(stage: &mut Stage<'_>) {
                 format!("it lacks {lacking} nodes, and one plan holds and prices only {MOST_AT_ONCE} of them");
             plan.warnings.push(Warning { object, reason: "StaticPoolTruncated", message });
         }
-        stage.commit(plan, &[], true);
+        chain.commit(plan, &[], true);
     }
-}
-
-/// The NodeClaims by which static pools are over their size: first those that have no node, then those with the least
-/// work, and last those whose pods ask not to be disrupted.
-pub fn surplus(snapshot: &Snapshot) -> Vec<&NodeClaim> {
-    let mut surplus = Vec::new();
-    for (_, wanted, mut members) in static_pools(snapshot) {
-        // A node that is being replaced has been counted out already.
-        members.retain(|machine| machine.claim.is_some_and(|claim| !claim.is(DISRUPTION_REASON)));
-        let Some(over) = members.len().checked_sub(wanted).filter(|over| *over > 0) else { continue };
-        let pods = snapshot.pods_by_node();
-        members.sort_by_cached_key(|machine| {
-            let work = pods.get(machine.name()).into_iter().flatten().filter(|pod| !pod.belongs_to_node());
-            let is_protected = work.clone().any(|pod| pod.annotations.contains_key(keys::DO_NOT_DISRUPT))
-                || machine.node.is_some_and(|node| node.annotations.contains_key(keys::DO_NOT_DISRUPT));
-            (is_protected, work.count(), machine.node.is_some())
-        });
-        surplus.extend(members.iter().take(over).filter_map(|machine| machine.claim));
-    }
-    surplus
 }

@@ -5,6 +5,7 @@
 mod consolidation;
 mod disruption;
 mod fixture;
+mod gangs;
 mod launches;
 mod pools;
 mod topology;

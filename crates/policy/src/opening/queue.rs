@@ -73,7 +73,9 @@ impl Queue {
         let has_rivals = snapshot.pods.values().any(is_rival);
         let mut turns = Turns::default();
         for place in due(&queue, hold) {
-            let is_booked = place.claim.and_then(|claim| snapshot.node_claims.get(claim)?.seats()).is_some();
+            // A group's scheduler binds nothing until all its nodes are open, so those cannot go one by one.
+            let booking = place.claim.and_then(|claim| bookings.of_claim(snapshot.node_claims.get(claim)?));
+            let is_booked = booking.is_some_and(|booking| booking.gang.request.is_some());
             if is_booked && has_rivals && !self.takes_turn(view, place.node) {
                 turns.is_pacing = true;
                 continue;

@@ -1,12 +1,18 @@
-//! The next step for one ProvisioningRequest.
+//! The next step for one gang, be it a ProvisioningRequest or a scheduler's group.
+//!
+//! `entry` says what each step puts on record, and `retries` when a gang that found no room is tried again.
+
+mod entry;
+mod retries;
 
 use std::time::Duration;
 
 use jiff::Timestamp;
 use tenon_api::{nodeclaim::LAUNCHED, provisioning_request::PROVISIONED};
-use tenon_model::{Attempt, Machine};
+use tenon_model::{Attempt, Machine, ProvisioningRequest};
 use tenon_planner::gang::{Booking, Bookings};
 
+pub use self::{entry::Entry, retries::Retries};
 use crate::{
     provision::Placements,
     time::{after, elapsed},
@@ -14,22 +20,26 @@ use crate::{
 
 /// Enough for two types in each of three zones.
 const ATTEMPTS_WITHOUT_A_PAUSE: u32 = 6;
-const FIRST_PAUSE: Duration = Duration::from_mins(1);
-const LONGEST_PAUSE: Duration = Duration::from_mins(10);
+/// The first and the longest pause after further attempts that failed.
+const AFTER_FAILURE: (Duration, Duration) = (Duration::from_mins(1), Duration::from_mins(10));
+/// The same, after a group has left its nodes empty. That was paid for, and whatever held it back may still do so.
+const AFTER_DISUSE: (Duration, Duration) = (Duration::from_mins(30), Duration::from_hours(12));
+/// How long a group's scheduler gets to use the room. A request says this itself.
+const GROUP_BOOKING: Duration = Duration::from_mins(10);
 
 #[derive(Debug, PartialEq, Eq)]
 pub enum Step {
+    /// Its scheduler has not turned it down, and may yet find it room.
+    AwaitScheduler,
     /// Look for room, and buy what is lacking.
     Attempt,
     /// The attempt's nodes are starting.
-    AwaitNodes {
-        initialized: usize,
-    },
+    AwaitNodes,
     /// All are there.
     Confirm,
-    /// A node was lost or never came. The words say why, if that can still be seen.
-    GiveUp(Option<String>),
-    /// Delete the nodes of an attempt that was given up. They count against limits and quotas until they have gone.
+    /// The attempt cannot give the gang all its room, for this cause.
+    GiveUp(String),
+    /// The nodes of an attempt that was given up are being released. They count against limits until they have gone.
     Release,
     Pause(Duration),
     /// It is provisioned, and booked for this much longer.
@@ -38,33 +48,53 @@ pub enum Step {
     Expire,
 }
 
-pub fn decide(booking: &Booking<'_>, now: Timestamp) -> Step {
-    let (request, attempt) = (booking.request, &booking.request.attempt);
-    // The attempt is what reports a bad parameter.
-    let Ok(parameters) = &request.parameters else { return Step::Attempt };
-    if let Some(provisioned) = request.object.condition(PROVISIONED).filter(|condition| condition.is_true()) {
-        let left = elapsed(now, after(provisioned.since(), parameters.booked_for));
+pub fn decide(bookings: &Bookings<'_>, booking: &Booking<'_>, now: Timestamp) -> Step {
+    let (request, attempt) = (booking.gang.request, &booking.attempt);
+    let booked_for = match request.map(|request| &request.parameters) {
+        // The attempt is what reports a bad parameter.
+        Some(Err(_)) => return Step::Attempt,
+        Some(Ok(parameters)) => parameters.booked_for,
+        None => GROUP_BOOKING,
+    };
+    let shortfall = attempt.stands.then(|| shortfall(booking)).flatten();
+    // A request that was provisioned stays so. A group can start again.
+    if let Some(since) = booking.provisioned().filter(|_| request.is_some() || shortfall.is_none()) {
+        let left = elapsed(now, after(since, booked_for));
         return if left.is_zero() { Step::EndBooking } else { Step::Hold(left) };
     }
-    // Kueue evicts a job whose request fails, running or not.
-    let job_runs = booking.consumers.iter().any(|pod| pod.node_name.is_some() && pod.is_active());
-    let is_late = request.created().is_some_and(|created| elapsed(created, now) >= parameters.valid_for);
-
-    let claims = || booking.members.iter().filter(|it| !it.is_deleting()).filter_map(|it| it.claim);
-    let initialized = claims().filter(|claim| claim.is_initialized()).count();
-    match attempt.stands {
-        true if initialized >= attempt.launches => Step::Confirm,
-        _ if is_late && !job_runs && attempt_was_made(booking) => Step::Expire,
-        true if claims().count() < attempt.launches => Step::GiveUp(cause_of_loss(booking)),
-        true => Step::AwaitNodes { initialized },
-        false if !booking.members.is_empty() => Step::Release,
-        false => pause(attempt, now).map_or(Step::Attempt, Step::Pause),
+    let is_ready = booking.claims().all(|claim| claim.is_initialized())
+        && booking.borrowed.iter().all(|machine| bookings.is_ready(machine));
+    match shortfall {
+        None if attempt.stands && is_ready => Step::Confirm,
+        _ if request.is_some_and(|request| is_overdue(request, booking, now)) => Step::Expire,
+        Some(cause) => Step::GiveUp(cause),
+        None if attempt.stands => Step::AwaitNodes,
+        None if !booking.members.is_empty() => Step::Release,
+        None if !booking.is_turned_down() => Step::AwaitScheduler,
+        None => pause(attempt, now).map_or(Step::Attempt, Step::Pause),
     }
 }
 
-/// Even a request that is late from the start gets an answer once.
-fn attempt_was_made(booking: &Booking<'_>) -> bool {
-    booking.request.object.condition(PROVISIONED).is_some()
+/// Why an attempt no longer has room for the whole gang.
+fn shortfall(booking: &Booking<'_>) -> Option<String> {
+    let free: usize = booking.free.values().flatten().sum();
+    if booking.claims().count() < booking.attempt.launches {
+        Some(cause_of_loss(booking).unwrap_or_else(|| "it did not get all its nodes".to_owned()))
+    } else if booking.borrowed.len() < booking.attempt.seats.len() {
+        Some("a node on which it had found room has gone".to_owned())
+    } else {
+        (booking.gang.request.is_none() && free < booking.lacking())
+            .then(|| "it needs room for more pods now".to_owned())
+    }
+}
+
+fn is_overdue(request: &ProvisioningRequest, booking: &Booking<'_>, now: Timestamp) -> bool {
+    let valid_for = request.parameters.as_ref().map_or(Duration::MAX, |parameters| parameters.valid_for);
+    // Kueue evicts a job whose request fails, running or not.
+    let job_runs = booking.gang.pods().any(|pod| pod.node_name.is_some() && pod.is_active());
+    // Even a request that is late from the start gets an answer once.
+    let was_answered = request.object.condition(PROVISIONED).is_some();
+    request.created().is_some_and(|created| elapsed(created, now) >= valid_for) && was_answered && !job_runs
 }
 
 fn cause_of_loss(booking: &Booking<'_>) -> Option<String> {
@@ -77,21 +107,24 @@ fn cause_of_loss(booking: &Booking<'_>) -> Option<String> {
 /// What is left of the wait after the latest setback.
 fn pause(attempt: &Attempt, now: Timestamp) -> Option<Duration> {
     let (_, given_up) = attempt.setback.as_ref()?;
-    let doublings = attempt.number.checked_sub(ATTEMPTS_WITHOUT_A_PAUSE)?;
-    let pause = FIRST_PAUSE.saturating_mul(2u32.saturating_pow(doublings)).min(LONGEST_PAUSE);
-    Some(elapsed(now, after(*given_up, pause))).filter(|left| !left.is_zero())
+    let doubled =
+        |(first, longest): (Duration, Duration), times| first.saturating_mul(2u32.saturating_pow(times)).min(longest);
+    let after_failure = attempt.number.checked_sub(ATTEMPTS_WITHOUT_A_PAUSE).map(|times| doubled(AFTER_FAILURE, times));
+    let after_disuse = attempt.unused.checked_sub(1).map(|times| doubled(AFTER_DISUSE, times));
+    Some(elapsed(now, after(*given_up, after_failure.max(after_disuse)?))).filter(|left| !left.is_zero())
 }
 
-/// How long a booked node waits for the request's pods to be pointed at it, once the first exists.
+/// How long a booked node waits for a gang's pods to be pointed at it, once the first exists.
 const NOMINATION_GRACE: Duration = Duration::from_secs(5);
 
-/// Whether a machine must stay cordoned for a request. A pod that is not nominated could lose its seat to any other.
+/// Whether a machine must stay cordoned for a gang. A pod that is not nominated could lose its seat to any other.
 pub fn keeps_closed(placements: &Placements, bookings: &Bookings<'_>, machine: &Machine<'_>, now: Timestamp) -> bool {
-    let Some((claim, (name, _))) = machine.claim.and_then(|claim| Some((claim, claim.seats()?))) else { return false };
-    let first_pod = bookings.named(name).and_then(|booking| booking.consumers.iter().filter_map(|it| it.created).min());
-    let awaits_nomination = first_pod.is_some_and(|created| elapsed(created, now) < NOMINATION_GRACE)
-        && placements.pods_for(&claim.name).is_empty();
-    bookings.is_closed(machine) || awaits_nomination
+    let Some(claim) = machine.claim.filter(|claim| claim.seats().is_some()) else { return false };
+    let first_pod =
+        || bookings.seated_on(claim).flat_map(|booking| booking.gang.pods()).filter_map(|pod| pod.created).min();
+    bookings.is_closed(machine)
+        || placements.pods_for(&claim.name).is_empty()
+            && first_pod().is_some_and(|it| elapsed(it, now) < NOMINATION_GRACE)
 }
 
 #[cfg(test)]
@@ -142,7 +175,8 @@ mod tests {
 
     fn step(snapshot: &Snapshot, minutes: u64) -> Step {
         let now = after(START.parse().unwrap(), Duration::from_mins(minutes));
-        decide(Bookings::of(snapshot).named("u").unwrap(), now)
+        let bookings = Bookings::of(snapshot);
+        decide(&bookings, bookings.named("u").unwrap(), now)
     }
 
     #[test]
@@ -150,9 +184,14 @@ mod tests {
         let standing = || json!({"version": 1, "number": 1, "stands": true, "launches": 2});
         let given_up = |number| json!({"version": 1, "number": number, "setback": ["sold out", START]});
         for (case, snapshot, minutes, expected) in [
-            ("starting", cluster(standing(), "False", &["True", "Unknown"]), 1, Step::AwaitNodes { initialized: 1 }),
+            ("starting", cluster(standing(), "False", &["True", "Unknown"]), 1, Step::AwaitNodes),
             ("all there", cluster(standing(), "False", &["True", "True"]), 1, Step::Confirm),
-            ("one lost, or never made", cluster(standing(), "False", &["True"]), 1, Step::GiveUp(None)),
+            (
+                "one lost, or never made",
+                cluster(standing(), "False", &["True"]),
+                1,
+                Step::GiveUp("it did not get all its nodes".to_owned()),
+            ),
             ("the rest", cluster(given_up(1), "False", &["True"]), 1, Step::Release),
             ("the next zone", cluster(given_up(1), "False", &[]), 0, Step::Attempt),
             ("many setbacks", cluster(given_up(8), "False", &[]), 1, Step::Pause(Duration::from_mins(3))),
