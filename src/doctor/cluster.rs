@@ -39,6 +39,7 @@ const RIGHTS: &[(&str, &str, &[&str])] = &[
     ("karpenter.k8s.aws", "ec2nodeclasses", &["get", "patch"]),
     ("karpenter.k8s.aws", "ec2nodeclasses/status", &["patch"]),
     ("tenon.sh", "deviceprofiles/status", &["patch"]),
+    ("tenon.sh", "fleetlimits/status", &["patch"]),
     ("autoscaling.x-k8s.io", "provisioningrequests", &["get", "patch"]),
     ("autoscaling.x-k8s.io", "provisioningrequests/status", &["patch"]),
     ("autoscaling.x-k8s.io", "capacitybuffers/status", &["patch"]),

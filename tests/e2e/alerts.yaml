@@ -41,3 +41,24 @@ tests:
           - {labels: '{alertname="TenonGpusAreIdle",nodepool="a"}', value: 1}
           - {labels: '{alertname="TenonPoolIsNearItsLimit",nodepool="a"}', value: 1}
           - {labels: '{alertname="TenonAwsCallsFail",method="Create"}', value: 1}
+  - interval: 1m
+    input_series:
+      - {series: 'karpenter_cluster_state_synced{job="tenon"}', values: 1x400}
+      - {series: 'tenon_nodepool_drifted_nodes{nodepool="stuck"}', values: 3x400}
+      - {series: 'tenon_nodepool_drifted_nodes{nodepool="slow"}', values: 3x200 2x200}
+      - {series: 'tenon_nodepool_drifted_nodes{nodepool="current"}', values: 0x400}
+      - {series: 'tenon_node_idle_price_per_hour{nodepool="dear",node_name="a"}', values: 48x400}
+      - {series: 'tenon_node_idle_price_per_hour{nodepool="cheap",node_name="b"}', values: 10x400}
+      - {series: 'tenon_node_idle_price_per_hour{nodepool="lately",node_name="c"}', values: 0x340 48x60}
+      - {series: 'tenon_prediction_differences{nodepool="wrong",instance_type="g5.xlarge",kind="count"}', values: 1x400}
+      - {series: 'tenon_prediction_differences{nodepool="mended",instance_type="g5.xlarge",kind="count"}', values: 1x9 stale}
+    promql_expr_test:
+      - expr: *firing
+        eval_time: 14m
+        exp_samples: []
+      - expr: *firing
+        eval_time: 390m
+        exp_samples:
+          - {labels: '{alertname="TenonRolloutIsStuck",nodepool="stuck"}', value: 1}
+          - {labels: '{alertname="TenonDearNodeIsIdle",nodepool="dear"}', value: 1}
+          - {labels: '{alertname="TenonPredictionIsWrong",nodepool="wrong"}', value: 1}

@@ -4,9 +4,10 @@ use std::collections::BTreeMap;
 use std::time::Duration;
 
 use jiff::Timestamp;
+use tenon_testbed::aws::PlacementGroup;
 use tenon_testbed::{Driver, Object, TestBed, Value, eventually, json, stays};
 
-use crate::manifests::{deployment, gpu_pod, pool};
+use crate::manifests::{class, cpu_pod, deployment, gpu_pod, in_pool, pool, requiring};
 use crate::setup;
 
 const CAPACITY_TYPE: &str = "karpenter.sh/capacity-type";
@@ -106,4 +107,66 @@ async fn reserved_capacity_is_filled_first_and_left_when_it_ends() {
     stays("nothing else goes or comes", 3, async || bed.aws.instances().len() == 5 && bed.aws.launches().len() == 7)
         .await;
     assert_eq!(bed.aws.denied(), [""; 0]);
+}
+
+#[tokio::test]
+async fn a_reservation_is_used_only_on_its_own_terms_and_never_blocks_the_fallback() {
+    let bed = setup().start().await;
+    let [dedicated, windows, placed, changed] = ["m6i.large", "m6i.large", "m6i.large", "c6i.xlarge"]
+        .map(|name| bed.aws.add_reservation(name, "us-east-1b", 1));
+    {
+        let all = &mut bed.aws.account().reservations;
+        (all[0].tenancy, all[1].platform, all[2].placement_group) = ("dedicated", "Windows", Some("tight".into()));
+    }
+    let terms = json!([{"tags": {"karpenter.sh/discovery": "demo"}}]);
+    bed.apply_object(&class("default", json!({"capacityReservationSelectorTerms": terms}))).await;
+    let class =
+        bed.wait("ec2nodeclass", "default", |class| class.items("/status/capacityReservations").len() == 2).await;
+    let left_out = class.condition("CapacityReservationsReady").text("/message");
+    assert!(left_out.contains(&format!("{windows}: it is for Windows")), "{left_out}");
+    assert!(left_out.contains(&format!("{placed}: it is in placement group tight")), "{left_out}");
+    // EC2 now refuses it, for a reason that is no shortage and that Tenon has not seen.
+    bed.aws.account().reservations[3].tenancy = "dedicated";
+
+    let reserving = |name, family| {
+        let mut pool = pool(name, &[family]);
+        pool["spec"]["template"]["spec"]["requirements"][1]["values"] = json!(["reserved", "on-demand"]);
+        pool
+    };
+    let alone = requiring(reserving("alone", "m6i"), "karpenter.k8s.aws/instance-tenancy", "In", &["dedicated"]);
+    for (pool, expected) in
+        [(reserving("shared", "m6i"), None), (alone, Some(dedicated)), (reserving("refused", "c6i"), None)]
+    {
+        let name = pool.name().to_owned();
+        bed.apply_all(&[pool, in_pool(cpu_pod(&name), &name)]).await;
+        bed.wait_bound(&name).await;
+        assert_eq!(bed.aws.launches().pop().unwrap().reservation_id, expected, "{name}");
+    }
+    let targets = bed.aws.account().launch_templates.iter().map(|it| it.data.to_string()).collect::<String>();
+    assert!(targets.contains(&changed) && !targets.contains(&windows) && !targets.contains(&placed));
+    assert_eq!(bed.aws.calls("CreateFleet").len(), 4, "only the changed one was tried in vain");
+}
+
+#[tokio::test]
+async fn a_cluster_placement_group_keeps_to_the_zone_of_its_instances() {
+    let bed = setup().start().await;
+    let group = PlacementGroup { id: "pg-01".into(), name: "tight".into(), strategy: "cluster".into() };
+    bed.aws.account().placement_groups.push(group);
+    bed.apply_all(&[class("default", json!({"placementGroupSelector": {"name": "tight"}})), pool("cpu", &["m6i"])])
+        .await;
+    bed.wait("ec2nodeclass", "default", |class| class.condition("Ready")["observedGeneration"] == 2).await;
+    let in_zone = |name, zone: &str| {
+        let mut pod = cpu_pod(name);
+        pod["spec"]["nodeSelector"] = json!({"topology.kubernetes.io/zone": zone});
+        pod
+    };
+    bed.apply_object(&in_zone("first", "us-east-1c")).await;
+    bed.wait_bound("first").await;
+
+    // A new process has only EC2 to tell it the zone.
+    bed.controller.restart().await;
+    bed.apply_all(&[cpu_pod("second"), in_zone("elsewhere", "us-east-1a")]).await;
+    assert_eq!(bed.wait_bound("second").await.label("topology.kubernetes.io/zone"), "us-east-1c");
+    bed.wait_event("elsewhere", "placement group pg-01 has instances in us-east-1c").await;
+    assert_eq!(bed.aws.calls("CreateFleet").len(), 2);
 }

@@ -19,11 +19,11 @@ fn offline_helm(arguments: &[&str]) -> Output {
     run(Command::new(tool("helm")).env_clear().env("HOME", home.path()).args(arguments))
 }
 
-fn template(values: &str) -> Output {
+pub(crate) fn template(values: &str) -> Output {
     offline_helm(&["template", "tenon", &chart(), "--set", "settings.clusterName=demo", "--set", values])
 }
 
-fn of_kind<'a>(objects: &'a [Value], kind: &str) -> &'a Value {
+pub(crate) fn of_kind<'a>(objects: &'a [Value], kind: &str) -> &'a Value {
     objects.iter().find(|object| object["kind"] == kind).unwrap_or_else(|| panic!("no {kind}"))
 }
 
@@ -40,6 +40,7 @@ fn bad_values_are_refused_by_name() {
         ("settings.batchIdleDuration=soon", "batchIdleDuration"),
         ("settings.preferencePolicy=Maybe", "preferencePolicy"),
         ("settings.featureGates.nodeRepair=1", "nodeRepair"),
+        ("settings.devicePluginConfigMap=plugin", "devicePluginConfigMap"),
         ("controller.metrics.port=70000", "port"),
     ] {
         let output = template(values);
@@ -48,9 +49,26 @@ fn bad_values_are_refused_by_name() {
 }
 
 #[test]
+fn an_unknown_key_gets_a_warning_and_no_known_one_does() {
+    assert!(!template("podLabels.anything=goes").success().contains("WARNING"));
+    let slips = ["settings.interuptionQueue", "settings.featureGates.repair", "controller.image.name", "replica"];
+    let values = slips.map(|key| format!("{key}=true")).join(",") + ",settings.clusterName=demo";
+    let installed = offline_helm(&["install", "tenon", &chart(), "--dry-run=client", "--set", &values]).success();
+    let (manifests, notes) = installed.split_once("NOTES:").unwrap();
+    for warning in slips.map(|key| format!("WARNING: \"{key}\" is not a value of this chart")) {
+        assert!(notes.contains(&warning) && manifests.contains(&format!("# {warning}")), "{warning}: {notes}");
+    }
+}
+
+#[test]
+fn karpenters_place_for_the_reboot_gate_works_too() {
+    assert!(template("settings.awsFeatureGates.rebootForRepair=true").success().contains("RebootForRepair=true"));
+}
+
+#[test]
 fn every_variable_that_the_chart_sets_is_one_that_the_binary_reads() {
     let values = "settings.clusterEndpoint=https://example.com,settings.clusterCABundle=x,settings.interruptionQueue=q,\
-                  settings.ignoreDRARequests=true";
+                  settings.ignoreDRARequests=true,settings.devicePluginConfigMap=gpu/plugin";
     let objects = documents(&template(values).success());
     let help = run(Command::new(env!("CARGO_BIN_EXE_tenon")).env_clear().args(["run", "--help"])).success();
     for variable in of_kind(&objects, "Deployment").items("/spec/template/spec/containers/0/env") {

@@ -1,8 +1,12 @@
-//! Clusters that are not the usual one: IPv6, cut off from the internet, shifted out of a zone, or with other CRDs.
+//! Clusters that are not the usual one: IPv6, cut off from the internet, behind a proxy, shifted out of a zone, or with other CRDs.
 
+use std::io::{self, BufRead, BufReader, Write};
+use std::net::{Ipv4Addr, TcpListener, TcpStream};
+use std::sync::mpsc;
+use std::thread;
 use std::time::Duration;
 
-use tenon_testbed::{Object, TestBed, Value, documents, eventually, json, stays};
+use tenon_testbed::{Object, TestBed, Value, documents, eventually, json, run, stays};
 
 use crate::manifests::{class, cpu_pod, pool, requiring};
 use crate::requests::{ask_atomic, provisioned};
@@ -61,6 +65,43 @@ async fn an_isolated_vpc_goes_by_built_in_prices_and_others_sweep_unused_profile
     eventually("the unused profile is deleted", async || profiles().len() < 5).await;
     assert_eq!(profiles(), [in_use, vec!["foreign".to_owned(), "new".to_owned()]].concat());
     assert_eq!(price().await, Some(0.1));
+
+    let in_region =
+        |region| run(bed.command().env("AWS_REGION", region).env("ISOLATED_VPC", "false").arg("doctor")).stdout;
+    assert!(in_region("us-gov-west-1").contains("list prices of us-east-1 stand in"));
+    assert!(!in_region("us-east-1").contains("stand in"));
+}
+
+/// A proxy that joins every tunnel to `target`, whatever is asked for. Returns its URL, and each request's first line.
+fn start_proxy(target: String) -> (String, mpsc::Receiver<String>) {
+    let (listener, (sender, requests)) = (TcpListener::bind((Ipv4Addr::LOCALHOST, 0)).unwrap(), mpsc::channel());
+    let url = format!("http://{}", listener.local_addr().unwrap());
+    let tunnel = move |mut client: TcpStream| -> io::Result<()> {
+        let head: Vec<_> =
+            BufReader::new(&client).lines().map_while(Result::ok).take_while(|it| !it.is_empty()).collect();
+        drop(sender.send(head.into_iter().next().unwrap_or_default()));
+        let server = TcpStream::connect(&target)?;
+        client.write_all(b"HTTP/1.1 200 OK\r\n\r\n")?;
+        for (mut from, mut to) in [(client.try_clone()?, server.try_clone()?), (server, client)] {
+            thread::spawn(move || io::copy(&mut from, &mut to));
+        }
+        Ok(())
+    };
+    thread::spawn(move || listener.incoming().flatten().for_each(|client| drop(tunnel(client))));
+    (url, requests)
+}
+
+#[tokio::test]
+async fn the_api_server_is_reached_through_https_proxy_and_told_who_calls() {
+    let bed = setup().start().await;
+    let api_server = bed.url().trim_start_matches("https://").to_owned();
+    let (proxy, requests) = start_proxy(api_server.clone());
+    bed.controller.restart_with(&[("HTTPS_PROXY", &proxy)]).await;
+    bed.apply_all(&[pool("cpu", &["m6i"]), cpu_pod("web")]).await;
+    bed.wait_bound("web").await;
+    assert!(requests.try_recv().unwrap().starts_with(&format!("CONNECT {api_server}")));
+    let claim = bed.list("nodeclaims").await.remove(0);
+    assert!(claim.items("/metadata/managedFields").iter().any(|fields| fields["manager"] == "tenon"), "{claim}");
 }
 
 #[tokio::test]

@@ -6,6 +6,7 @@ use tenon_testbed::{
     Boot, Driver, Fault, Object, Port, Process, TestBed, Value, documents, eventually, http_get, json, run, tool,
 };
 
+use crate::chart::{of_kind, template};
 use crate::manifests::{claim_pod, gpu_pod, pool};
 use crate::{project_file, project_path, setup};
 
@@ -20,7 +21,15 @@ impl Prometheus {
     fn scrape(bed: &TestBed) -> Self {
         let (port, config) = (Port::reserve(), bed.folder().join("prometheus.yaml"));
         let target = format!("127.0.0.1:{}", bed.controller.metrics_port());
-        let job = json!({"job_name": "tenon", "scrape_interval": "1s", "static_configs": [{"targets": [target]}]});
+        // As the Prometheus Operator would set it up from the chart's ServiceMonitor.
+        let objects = documents(&template("serviceMonitor.enabled=true").success());
+        let rule = &of_kind(&objects, "ServiceMonitor")["spec"]["endpoints"][0]["metricRelabelings"][0];
+        let rule =
+            json!({"source_labels": rule["sourceLabels"], "regex": rule["regex"], "target_label": rule["targetLabel"]});
+        let job = json!({
+            "job_name": "tenon", "scrape_interval": "1s", "metric_relabel_configs": [rule],
+            "static_configs": [{"targets": [target], "labels": {"namespace": "kube-system"}}],
+        });
         std::fs::write(&config, json!({"scrape_configs": [job], "rule_files": [project_path(ALERTS)]}).to_string())
             .unwrap();
         let mut command = Command::new(tool("prometheus"));
@@ -70,11 +79,13 @@ async fn prometheus_finds_data_for_every_panel_and_alert_and_series_go_with_thei
 
     let dashboard: Value = serde_json::from_str(&project_file("charts/tenon/monitoring/dashboard.json")).unwrap();
     for target in dashboard.items("/panels").iter().flat_map(|panel| panel.items("/targets")) {
-        prometheus.wait_data(&target.text("/expr").replace("$job", "tenon")).await;
+        let expression = target.text("/expr").replace("$job", "tenon").replace("$__range:$__interval", "10m:1s");
+        prometheus.wait_data(&expression).await;
     }
     for rule in documents(&project_file(ALERTS))[0].items("/groups/0/rules") {
         assert!(prometheus.query(rule.text("/expr")).await.is_some(), "{rule}");
-        for name in metric_names(rule.text("/expr")) {
+        // The device tests show that this one appears, when a node is not as predicted.
+        for name in metric_names(rule.text("/expr")).filter(|name| *name != "tenon_prediction_differences") {
             prometheus.wait_data(name).await;
         }
     }
@@ -82,6 +93,9 @@ async fn prometheus_finds_data_for_every_panel_and_alert_and_series_go_with_thei
     prometheus.wait_data(r#"tenon_nodepool_idle_gpus{nodepool="gpu"} == 0"#).await;
 
     for expression in [
+        r#"abs(rate(tenon_cost_dollars_total{nodepool="gpu", namespace="default"}[5s]) * 3600 - 0.526) < 0.05"#,
+        r#"tenon_cost_dollars_total{nodepool="broken", namespace=""} > 0"#,
+        r#"tenon_gpu_hours_total{nodepool="gpu", namespace="default", model="t4"} > 0"#,
         r#"karpenter_build_info{goversion=~"rust1.+", commit!=""}"#,
         r#"karpenter_scheduler_queue_depth{scheduling_id!=""}"#,
         r#"karpenter_cloudprovider_instance_type_cpu_cores{instance_type="g4dn.xlarge"} == 4"#,
@@ -110,6 +124,7 @@ async fn prometheus_finds_data_for_every_panel_and_alert_and_series_go_with_thei
 
     bed.delete("pod", "job").await;
     prometheus.wait_data(r#"tenon_nodepool_idle_gpus{nodepool="gpu"} == 1"#).await;
+    prometheus.wait_data(r#"tenon_node_idle_price_per_hour{nodepool="gpu"} == 0.526"#).await;
     prometheus.wait_data(r#"absent(karpenter_pods_state{name="job"})"#).await;
     bed.delete("nodepool", "gpu").await;
     prometheus.wait_data("operator_node_termination_current_time_seconds").await;

@@ -1,6 +1,6 @@
 //! Every field of an EC2NodeClass reaches EC2 or the node, and a class that cannot work says why.
 
-use tenon_testbed::aws::{ImageFamily, Instance, PlacementGroup};
+use tenon_testbed::aws::{ImageFamily, Instance, NetworkCard, PlacementGroup, Subnet};
 use tenon_testbed::{Boot, Driver, Object, TestBed, Value, eventually, json};
 
 use crate::bare_setup;
@@ -69,15 +69,22 @@ async fn every_setting_reaches_the_launch_template(bed: &TestBed) {
     );
     assert_eq!(bed.aws.account().instance_profiles[&profile].role.as_deref(), Some("node"));
     assert!(bed.aws.calls("CreateFleet").iter().any(|call| call.request["Context"] == "ctx"));
+    let lone = &instance.template["NetworkInterface"][0];
+    assert_eq!((lone.get("NetworkCardIndex"), lone.get("InterfaceType")), (None, None));
     assert_eq!(node.text("/status/allocatable/pods"), "17");
     assert_eq!(node.label("karpenter.k8s.aws/placement-group-id"), "pg-01");
 }
 
 async fn bottlerocket_boots_from_merged_toml(bed: &TestBed) {
     let custom = "[settings.kubernetes.node-labels]\nmine = 'yes'";
-    let changes = json!({"amiSelectorTerms": [{"alias": "bottlerocket@latest"}], "userData": custom});
+    let changes = json!({"amiSelectorTerms": [{"alias": "bottlerocket@latest"}], "userData": custom, "instanceStorePolicy": "RAID0"});
     let (node, instance) = launch(bed, cpu_pod("bottlerocket"), "m7g", changes).await;
     assert_eq!((node.label("mine"), node.label("kubernetes.io/arch")), ("yes", "arm64"));
+    assert!(
+        instance.user_data.contains("\"bind\"") && !instance.user_data.contains("--dirs"),
+        "{}",
+        instance.user_data
+    );
     assert_eq!(instance.template.text("/BlockDeviceMapping/1/DeviceName"), "/dev/xvdb");
 }
 
@@ -144,6 +151,30 @@ async fn a_custom_image_from_a_parameter_boots_from_untouched_user_data(bed: &Te
     bed.wait_event("any", "AMINotFound").await;
 }
 
+fn interfaces(instance: &Instance) -> Vec<String> {
+    let brief =
+        |it: &Value| ["/NetworkCardIndex", "/DeviceIndex", "/InterfaceType"].map(|field| it.text(field)).join(" ");
+    instance.template.items("/NetworkInterface").iter().map(brief).collect()
+}
+
+/// Gives the p4de cards that are not all alike, as newer types have, and the first zone an IPv6-only subnet.
+fn add_odd_network(aws: &tenon_testbed::Aws) {
+    let card = |interfaces, types: &[&'static str]| NetworkCard { interfaces, types: types.to_vec() };
+    let both = ["interface", "efa", "efa-only"];
+    let cards = vec![card(15, &["interface"]), card(1, &["efa-only"]), card(1, &both), card(2, &both)];
+    let mut account = aws.account();
+    account.network_cards.insert("p4de.24xlarge".into(), cards);
+    let subnet = Subnet { id: "subnet-06".into(), is_ipv6_only: true, ..account.subnets[0].clone() };
+    account.subnets.push(subnet);
+}
+
+async fn each_card_gets_the_efa_that_it_takes(bed: &TestBed) {
+    let mut pod = cpu_pod("cards");
+    pod["spec"]["containers"][0]["resources"]["limits"] = json!({"vpc.amazonaws.com/efa": "3"});
+    let (_, instance) = launch(bed, pod, "p4de", json!({})).await;
+    assert_eq!(interfaces(&instance), ["0 0 interface", "1 0 efa-only", "2 0 efa", "3 1 efa"]);
+}
+
 async fn listed_interfaces_are_attached_as_listed(bed: &TestBed) {
     let interface =
         |card, device, kind| json!({"networkCardIndex": card, "deviceIndex": device, "interfaceType": kind});
@@ -151,10 +182,7 @@ async fn listed_interfaces_are_attached_as_listed(bed: &TestBed) {
     let mut pod = cpu_pod("listed");
     pod["spec"]["containers"][0]["resources"]["limits"] = json!({"vpc.amazonaws.com/efa": "2"});
     let (node, instance) = launch(bed, pod, "p4d", json!({"networkInterfaces": listed, "ipPrefixCount": 1})).await;
-    let brief =
-        |it: &Value| ["/NetworkCardIndex", "/DeviceIndex", "/InterfaceType"].map(|field| it.text(field)).join(" ");
-    let attached: Vec<_> = instance.template.items("/NetworkInterface").iter().map(brief).collect();
-    assert_eq!(attached, ["0 0 interface", "0 1 efa-only", "2 0 efa-only"]);
+    assert_eq!(interfaces(&instance), ["0 0 interface", "0 1 efa-only", "2 0 efa-only"]);
     assert_eq!(node.text("/status/allocatable/vpc.amazonaws.com~1efa"), "2");
 }
 
@@ -214,7 +242,7 @@ async fn a_pod_that_needs_branch_interfaces_gets_a_type_with_enough(bed: &TestBe
 
 #[tokio::test]
 async fn the_rarer_settings_act() {
-    let bed = bare_setup().driver(Driver::EfaPlugin).start().await;
+    let bed = bare_setup().driver(Driver::EfaPlugin).aws(add_odd_network).start().await;
     bed.nodes.boot_with(|instance| {
         let trunk = (instance.pool() == "branches").then_some((POD_ENI, 18));
         Boot { extra_resources: trunk.into_iter().collect(), ..Boot::default() }
@@ -223,11 +251,13 @@ async fn the_rarer_settings_act() {
         a_pod_that_needs_branch_interfaces_gets_a_type_with_enough(&bed),
         a_custom_image_from_a_parameter_boots_from_untouched_user_data(&bed),
         listed_interfaces_are_attached_as_listed(&bed),
+        each_card_gets_the_efa_that_it_takes(&bed),
         a_node_is_labelled_with_its_partition_whoever_chose_it(&bed),
         kubelet_expressions_give_the_node_what_was_planned(&bed),
         a_pod_that_asks_for_a_sandbox_gets_a_type_with_enclaves_turned_on(&bed),
     );
-    assert_eq!(bed.aws.launches().len(), 8);
+    assert_eq!(bed.aws.launches().len(), 9);
+    assert!(bed.aws.launches().iter().all(|instance| instance.subnet_id != "subnet-06"), "the cluster is IPv4");
     assert!(bed.list("nodeclaims").await.iter().all(|claim| !claim.is("Drifted")));
 }
 

@@ -49,3 +49,24 @@ groups:
         labels: {severity: warning}
         annotations:
           summary: "Most {{ $labels.method }} calls to AWS fail. The controller's log has the errors."
+      - alert: TenonRolloutIsStuck
+        # Each fall in the count starts the wait again.
+        expr: |
+          max by (nodepool) (tenon_nodepool_drifted_nodes) > 0
+          unless max by (nodepool) (resets(tenon_nodepool_drifted_nodes[10m])) > 0
+        for: 6h
+        labels: {severity: warning}
+        annotations:
+          summary: "{{ $labels.nodepool }} has {{ $value }} drifted nodes, and none has gone for 6 hours. Run: tenon explain nodepool/{{ $labels.nodepool }}"
+      - alert: TenonDearNodeIsIdle
+        expr: max by (nodepool, node_name) (tenon_node_idle_price_per_hour) > 10
+        for: 1h
+        labels: {severity: warning}
+        annotations:
+          summary: "The idle part of {{ $labels.node_name }} costs {{ $value | humanize }} dollars an hour. Run: tenon explain node/{{ $labels.node_name }}"
+      - alert: TenonPredictionIsWrong
+        expr: sum by (nodepool, instance_type) (tenon_prediction_differences) > 0
+        for: 15m
+        labels: {severity: info}
+        annotations:
+          summary: "Real {{ $labels.instance_type }} nodes of {{ $labels.nodepool }} differ from what Tenon predicted. Run: tenon explain nodepool/{{ $labels.nodepool }}"

@@ -12,8 +12,14 @@ spec:
   {{- with .sampleLimit }}
   sampleLimit: {{ int . }}
   {{- end }}
+  {{- $endpoint := merge (dict) .endpointConfig (pick . "relabelings" "metricRelabelings") (dict "port" "http-metrics" "path" "/metrics") }}
+  {{- if not $endpoint.honorLabels }}
+  {{- /* The operator replaces a series' namespace with the controller's. Costs need the one that spent them. */}}
+  {{- $restore := dict "sourceLabels" (list "__name__" "exported_namespace") "regex" "tenon_(?:cost_dollars|gpu_hours)_total;(.*)" "targetLabel" "namespace" }}
+  {{- $_ := set $endpoint "metricRelabelings" (prepend ($endpoint.metricRelabelings | default list) $restore) }}
+  {{- end }}
   endpoints:
-    - {{ merge (dict) .endpointConfig (pick . "relabelings" "metricRelabelings") (dict "port" "http-metrics" "path" "/metrics") | toJson }}
+    - {{ toJson $endpoint }}
 {{- end }}
 {{- end }}
 {{- if .Values.prometheusRule.enabled }}
