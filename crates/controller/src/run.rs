@@ -8,19 +8,19 @@ use std::{
     time::Duration,
 };
 
-use futures::FutureExt;
+use futures::{FutureExt, future::OptionFuture};
 use kube::Client;
 use tenon_catalog::Overhead;
 use tenon_cloud::Cloud;
 use tenon_metrics::Metrics;
 use tokio::task::JoinSet;
-use tracing::info;
+use tracing::{info, warn};
 
 use crate::{
     Clock, Context, Error, Ids, Result, Settings,
     cache::{self, Cache},
     inventory::Inventory,
-    observe,
+    observe, removal,
     runtime::{
         api::ApiServer,
         events::{Events, Outbox},
@@ -39,6 +39,7 @@ fn reconcilers(cx: &Context) -> Vec<Box<dyn Reconciler>> {
         Box::new(crate::launch::Launcher::default()),
         Box::new(crate::lifecycle::Lifecycle),
         Box::new(crate::opening::Opener::default()),
+        Box::new(crate::opening::Admission::new(cx)),
         Box::new(crate::devices::Learner::default()),
         Box::new(crate::devices::Profiles),
         Box::new(crate::request::Requests::new(cx)),
@@ -110,11 +111,28 @@ async fn run_until(
         outcome = work => outcome,
     };
     tasks.shutdown().await;
+    if cx.leadership.check().is_ok() {
+        open_nodes(&cx, election.as_mut()).await;
+    }
     if let Some(election) = election.filter(|_| !matches!(outcome, Err(Error::NotLeader))) {
         election.step_down().await;
     }
     info!("stopped");
     outcome
+}
+
+/// No successor may come, as after an uninstall. If one does, it closes the nodes again.
+async fn open_nodes(cx: &Context, election: Option<&mut Election>) {
+    // Within the 30 s that the kubelet allows by default.
+    const PATIENCE: Duration = Duration::from_secs(20);
+    let lost = OptionFuture::from(election.map(Election::hold));
+    tokio::select! {
+        biased;
+        () = removal::open_all(cx) => return,
+        Some(_) = lost => {}
+        () = tokio::time::sleep(PATIENCE) => {}
+    }
+    warn!("some nodes may still be cordoned");
 }
 
 fn context(environment: Environment, settings: Settings) -> (Arc<Context>, Outbox) {

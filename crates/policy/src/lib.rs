@@ -7,13 +7,14 @@
 //! | [`nodepool`], [`nodeclass`], [`brake`] | whether a pool can launch, and how fast |
 //! | [`provision`], [`request`] | what to launch: for pods, and for gangs |
 //! | [`launch`], [`lifecycle`] | a machine's next step, until its node works |
-//! | [`opening`] | when a node is opened to pods |
+//! | [`opening`], [`admission`] | when a node is opened to pods, and to which |
 //! | [`cost`] | what a node costs, and whose cost that is |
 //! | [`removal`] | whether, when and how a node goes |
 //! | [`sweep`] | what has been left behind |
 
 #![warn(clippy::disallowed_methods)]
 
+pub mod admission;
 pub mod brake;
 pub mod cost;
 pub mod launch;

@@ -20,7 +20,7 @@ use tokio::{
 use self::report::Reporter;
 use crate::{
     Context, Result,
-    cache::{CATALOG, UNSCHEDULABLE_POD},
+    cache::{CATALOG, GANGS, ROOM_FREED, UNSCHEDULABLE_POD},
     claims::{create, strike},
     headroom,
     runtime::{jobs::Jobs, reconciler::Reconciler},
@@ -60,6 +60,9 @@ impl Reconciler for Provisioner {
             HEADROOM,
             FILLING,
             HOLDS,
+            GANGS,
+            ROOM_FREED,
+            "FleetLimit",
             "ProvisioningRequest",
             "NodePool",
             "EC2NodeClass",
@@ -139,9 +142,8 @@ impl Provisioner {
         let outcomes = create(cx, claims, "provisioned").await;
         let created: Vec<_> = nodes.into_iter().zip(outcomes).collect();
 
-        let existing = decision.plan.existing.iter().filter_map(|it| Some((it.claim.clone()?, it.pods.clone())));
-        let new = created.iter().filter_map(|(node, name)| Some((name.as_ref().ok()?.clone(), node.pods.clone())));
-        *cx.placements.lock() = Arc::new(Placements { as_of: started, by_claim: existing.chain(new).collect() });
+        let names = created.iter().filter_map(|(node, name)| Some((name.as_deref().ok()?, *node)));
+        *cx.placements.lock() = Arc::new(Placements::of(&snapshot, &decision, names, started));
         cx.cache.announce(PLANNED);
         self.had_work = !decision.launches.is_empty()
             || !decision.deferred.is_empty()

@@ -2,6 +2,7 @@
 
 use std::sync::Arc;
 
+use futures::{StreamExt, stream};
 use jiff::Timestamp;
 use k8s_openapi::{api::core::v1 as core, apimachinery::pkg::apis::meta::v1::ObjectMeta};
 use kube::ResourceExt;
@@ -17,7 +18,7 @@ use tenon_policy::{
         judge::{Ruling, rule_at_once},
     },
 };
-use tracing::info;
+use tracing::{info, warn};
 
 use super::permit::PERMIT;
 use crate::{
@@ -133,6 +134,20 @@ pub(crate) async fn end_orphan(cx: &Context, instance: &str) -> Result<bool> {
 pub(crate) async fn set_closed(cx: &Context, node: &str, closure: Closure, is_closed: bool) -> Result<()> {
     let change = if is_closed { closing::close } else { closing::open };
     cx.api.edit_node(PERMIT, node, |node| change(node, closure)).await.map(drop)
+}
+
+/// Lifts every cordon of Tenon's.
+pub(crate) async fn open_all(cx: &Context) {
+    const AT_ONCE: usize = 16;
+    let is_closed = |node: &&Arc<Node>| Closure::ALL.into_iter().any(|closure| node.is_closed_for(closure));
+    let closed: Vec<_> = cx.cache.snapshot().nodes.values().filter(is_closed).map(|node| node.name.clone()).collect();
+    let open = |node: String| async move {
+        let change = |node: &mut core::Node| Closure::ALL.into_iter().for_each(|closure| closing::open(node, closure));
+        if let Err(error) = cx.api.edit_node(PERMIT, &node, change).await {
+            warn!(node, %error, "a node stays cordoned");
+        }
+    };
+    stream::iter(closed).for_each_concurrent(AT_ONCE, open).await;
 }
 
 /// A node that is being drained keeps its taints.

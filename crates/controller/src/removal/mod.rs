@@ -42,7 +42,7 @@ use tenon_policy::{
 };
 
 pub(crate) use self::{
-    execute::{end_orphan, give_up, register, set_closed, wish},
+    execute::{end_orphan, give_up, open_all, register, set_closed, wish},
     termination::terminate,
 };
 use self::{listing::Listing, pace::Pace};

@@ -270,10 +270,19 @@ impl ApiServer {
             "metadata": {"namespace": pod.namespace, "name": pod.name},
             "deleteOptions": {"preconditions": {"uid": uid}},
         });
-        match self.send("evict", &target, Method::POST, target.path("/eviction"), Some(eviction)).await {
-            Err(error) if !matches!(error.code(), Some(404 | 409)) => Err(error),
-            _ => Ok(()),
-        }
+        unless_gone(self.send("evict", &target, Method::POST, target.path("/eviction"), Some(eviction)).await)
+    }
+
+    /// Binds a pending pod to a node, as a scheduler does. That it is bound already, or has gone, is success.
+    pub async fn bind(&self, pod: &ObjectKey, uid: &str, node: &str) -> Result<()> {
+        let target = Target::new::<core::Pod>(pod.into());
+        let binding = json!({
+            "apiVersion": "v1",
+            "kind": "Binding",
+            "metadata": {"namespace": pod.namespace, "name": pod.name, "uid": uid},
+            "target": {"kind": "Node", "name": node},
+        });
+        unless_gone(self.send("bind", &target, Method::POST, target.path("/binding"), Some(binding)).await)
     }
 
     fn note_pruned(&self, attempt: u64) {
@@ -378,6 +387,14 @@ impl ApiServer {
         let labels =
             [("verb", verb), ("group", group), ("version", version), ("kind", kind), ("subresource", subresource)];
         self.metrics.time(&REQUEST_TIME, &labels, took);
+    }
+}
+
+/// A conflict means that the pod is no longer the one that was meant, or no longer as it was.
+fn unless_gone(reply: Result<String>) -> Result<()> {
+    match reply {
+        Err(error) if !matches!(error.code(), Some(404 | 409)) => Err(error),
+        _ => Ok(()),
     }
 }
 

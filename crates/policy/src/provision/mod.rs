@@ -2,12 +2,15 @@
 
 mod claim;
 
-use std::collections::{BTreeMap, HashMap, HashSet};
+use std::{
+    collections::{BTreeMap, BTreeSet, HashMap, HashSet},
+    sync::Arc,
+};
 
 use jiff::Timestamp;
 use tenon_api::nodeclaim::REGISTERED;
-use tenon_catalog::Catalog;
-use tenon_model::{NodeClaim, ObjectKey, Snapshot};
+use tenon_catalog::{Catalog, labels::GPU_NAME};
+use tenon_model::{Closure, NodeClaim, ObjectKey, Snapshot};
 use tenon_planner::{
     NewNode, Options, Plan, Throttle,
     gang::{self, Headroom},
@@ -17,7 +20,7 @@ pub use self::claim::{claim_for, purpose};
 use crate::{
     Settings,
     brake::{self, Brake, Wait},
-    machine::is_stalled,
+    machine::{is_stalled, is_starting},
     nodepool,
     purpose::{Opening, Purpose},
     removal::drain,
@@ -29,9 +32,30 @@ pub struct Placements {
     /// The plan saw all that the cache held at this moment.
     pub as_of: Timestamp,
     pub by_claim: HashMap<String, Vec<ObjectKey>>,
+    /// The nodes that hold a CapacityBuffer's room.
+    pub buffer_nodes: Vec<String>,
+    /// The highest priority of a pod that gets no node for now.
+    pub stranded_priority: Option<i32>,
 }
 
 impl Placements {
+    /// `created` names the NodeClaims that were made for the decision's launches.
+    pub fn of<'a>(
+        snapshot: &Snapshot,
+        decision: &Decision,
+        created: impl Iterator<Item = (&'a str, &'a NewNode)>,
+        as_of: Timestamp,
+    ) -> Self {
+        let existing = decision.plan.existing.iter().filter_map(|it| Some((it.claim.clone()?, it.pods.clone())));
+        let stranded = decision.stranded().filter_map(|key| snapshot.pods.get(key));
+        Self {
+            as_of,
+            by_claim: existing.chain(created.map(|(name, node)| (name.to_owned(), node.pods.clone()))).collect(),
+            buffer_nodes: decision.buffers.values().flat_map(|buffer| buffer.hosts.iter().cloned()).collect(),
+            stranded_priority: stranded.map(|pod| pod.shape.priority.unwrap_or(0)).max(),
+        }
+    }
+
     pub fn pods_for(&self, claim: &str) -> &[ObjectKey] {
         self.by_claim.get(claim).map_or(&[], Vec::as_slice)
     }
@@ -43,6 +67,17 @@ pub struct Decision {
     pub launches: Vec<(NewNode, Purpose)>,
     pub deferred: Vec<(NewNode, Wait)>,
     pub buffers: BTreeMap<ObjectKey, Headroom>,
+}
+
+impl Decision {
+    /// The pods that get no node for now.
+    fn stranded(&self) -> impl Iterator<Item = &ObjectKey> {
+        self.plan
+            .unplaced
+            .iter()
+            .map(|unplaced| &unplaced.pod)
+            .chain(self.deferred.iter().flat_map(|(node, _)| &node.pods))
+    }
 }
 
 /// The options of a live plan: the settings, and the pools and NodeClaims that cannot be relied on.
@@ -70,6 +105,8 @@ pub fn options(snapshot: &Snapshot, settings: &Settings, serves_dra: bool, now: 
         fallback_price_ratio: settings.fallback_price_ratio,
         throttles,
         stalled: stalled.map(|claim| claim.name.clone()).collect(),
+        now: Some(now),
+        admitted_anywhere: Some(BTreeSet::new()),
         lingering: drain::lingering(snapshot, now),
         ..Options::default()
     }
@@ -82,8 +119,22 @@ pub fn decide(
     options: &Options,
     now: Timestamp,
 ) -> Decision {
-    let outlook = gang::plan(snapshot, catalog, options);
-    Decision { buffers: outlook.buffers, ..admit(snapshot, catalog, settings, outlook.plan, now) }
+    let decide = |options: &Options| {
+        let outlook = gang::plan(snapshot, catalog, options);
+        Decision { buffers: outlook.buffers, ..admit(snapshot, catalog, settings, outlook.plan, now) }
+    };
+    let decision = decide(options);
+    // A limit or the brake can deny a pod the cheaper node that it was kept off a costly one for.
+    let stranded: BTreeSet<_> = decision.stranded().cloned().collect();
+    let is_costly = |claim: &Arc<NodeClaim>| is_starting(claim) && claim.label(GPU_NAME).is_some();
+    let has_costly_nodes = || {
+        snapshot.nodes.values().any(|node| node.is_closed_for(Closure::Cost))
+            || snapshot.node_claims.values().any(is_costly)
+    };
+    if stranded.is_empty() || !has_costly_nodes() {
+        return decision;
+    }
+    decide(&Options { admitted_anywhere: Some(stranded), ..options.clone() })
 }
 
 /// Once a pool has reached its price limit all its later nodes wait, so that they still open in the plan's order.

@@ -1,1 +1,147 @@
-//! Which nodes take new work, and what that does to the bill.
+//! Dear nodes take only the pods that are worth them.
+
+use std::{sync::Arc, time::Duration};
+
+use tenon_sim::{Driver, Object, Sim, Value, days, hours, json, manifests::*, minutes, seconds};
+
+use crate::removal::{cordoned, is_cordoned};
+
+const P4D: &str = "p4d.24xlarge";
+const SMALL: &str = "g4dn.xlarge";
+
+fn consolidating(pool: Value) -> Value {
+    merged(pool, json!({"spec": {"disruption": {"consolidateAfter": "5m", "budgets": [{"nodes": "100%"}]}}}))
+}
+
+fn cluster(change: impl FnOnce(Value) -> Value) -> Sim {
+    let sim = Sim::new();
+    sim.apply(&change(consolidating(pool("gpu", &[SMALL, P4D]))));
+    sim
+}
+
+fn on_a100(pod: Value) -> Value {
+    merged(pod, json!({"spec": {"nodeSelector": {"karpenter.k8s.aws/instance-gpu-name": "a100"}}}))
+}
+
+fn run(sim: &Sim, pod: Value, time: Duration) -> Arc<Value> {
+    sim.apply(&running_for(pod.clone(), time));
+    sim.wait_ready(pod.name(), 1).remove(0)
+}
+
+fn type_of(node: &Value) -> &str {
+    node.label("node.kubernetes.io/instance-type")
+}
+
+/// Leaves a p4d idle, three seconds after its job.
+fn idle_p4d(sim: &Sim) -> Arc<Value> {
+    let node = run(sim, gpu_pod("first", 8), days(1));
+    sim.advance(minutes(20));
+    sim.finish("first");
+    sim.advance(seconds(3));
+    node
+}
+
+#[test]
+fn a_small_job_does_not_take_over_an_idle_p4d() {
+    let sim = cluster(|pool| pool);
+    let p4d = idle_p4d(&sim);
+    assert_eq!(type_of(&run(&sim, gpu_pod("small", 1), days(1))), SMALL);
+    sim.wait("the p4d to go", minutes(5), || sim.find("Node", p4d.name()).is_none());
+    assert_eq!(cordoned(&sim), 0, "the cheapest node is never closed");
+}
+
+#[test]
+fn the_next_large_job_finds_the_idle_p4d_at_once_while_a_small_one_is_pending() {
+    for large in [gpu_pod("next", 8), on_a100(gpu_pod("next", 1))] {
+        let sim = cluster(|pool| pool);
+        let p4d = idle_p4d(&sim);
+        sim.apply(&gpu_pod("small", 1));
+        sim.advance(seconds(10));
+        sim.apply(&large);
+        sim.wait("the job", seconds(2), || sim.get("Pod", "next")["spec"]["nodeName"] == p4d.name());
+        assert_eq!((type_of(&sim.wait_ready("small", 1)[0]), sim.launches().len()), (SMALL, 2));
+    }
+}
+
+#[test]
+fn a_large_job_with_claims_waits_until_the_small_one_has_its_own_node() {
+    let sim = Sim::with(|setup| setup.driver = Driver::Dra);
+    sim.apply(&consolidating(pool("gpu", &[SMALL, P4D])));
+    let p4d = run(&sim, on_a100(claim_pod("first", "one-gpu")), days(1));
+    sim.advance(minutes(20));
+    sim.apply(&claim_pod("small", "one-gpu"));
+    sim.advance(seconds(10));
+    assert_eq!(run(&sim, on_a100(claim_pod("next", "one-gpu")), hours(1)).name(), p4d.name());
+    assert_eq!((type_of(&sim.wait_ready("small", 1)[0]), sim.launches().len()), (SMALL, 2));
+}
+
+#[test]
+fn a_job_that_is_known_to_end_sooner_rides_on_a_node_that_must_stay() {
+    let sim = cluster(|pool| pool);
+    let limited = |pod, seconds: u32| merged(pod, json!({"spec": {"activeDeadlineSeconds": seconds}}));
+    let p4d = run(&sim, limited(on_a100(gpu_pod("long", 1)), 86_400), days(1));
+    assert_eq!(run(&sim, limited(gpu_pod("short", 1), 600), minutes(5)).name(), p4d.name());
+    assert_eq!(type_of(&run(&sim, gpu_pod("unknown", 1), minutes(5))), SMALL);
+}
+
+#[test]
+fn a_node_opens_when_no_better_one_can_be_had_or_the_pool_says_so() {
+    for case in ["limit", "shortage", "turned off"] {
+        let sim = cluster(|pool| match case {
+            "limit" => merged(pool, json!({"spec": {"limits": {"nvidia.com/gpu": "8"}}})),
+            "turned off" => annotated(pool, "tenon.sh/close-costly-nodes", "false"),
+            _ => pool,
+        });
+        let p4d = idle_p4d(&sim);
+        if case == "shortage" {
+            sim.sell_out(SMALL, "*");
+        }
+        sim.apply(&gpu_pod("small", 1));
+        sim.wait(case, seconds(10), || sim.get("Pod", "small")["spec"]["nodeName"] == p4d.name());
+    }
+}
+
+#[test]
+fn a_node_that_its_services_pay_for_stays_open() {
+    let sim = cluster(|pool| pool);
+    sim.apply(&deployment(&on_a100(gpu_pod("model", 1)), 1));
+    sim.wait_ready("model", 1);
+    sim.throughout("it is open", minutes(10), || cordoned(&sim) == 0);
+}
+
+#[test]
+fn a_closed_node_gets_its_daemon_sets_and_opens_when_tenon_stops() {
+    let sim = cluster(|pool| pool);
+    let p4d = run(&sim, gpu_pod("job", 8), days(1));
+    sim.wait("the cordon", seconds(2), || is_cordoned(&sim.get("Node", p4d.name())));
+    sim.apply(&daemon_set(&pod("agent", json!({"cpu": "10m"}))));
+    sim.wait_ready("agent", 1);
+    sim.stop();
+    assert_eq!(cordoned(&sim), 0);
+    sim.start();
+    sim.wait("the cordon", seconds(30), || cordoned(&sim) == 1);
+}
+
+#[test]
+fn services_come_back_from_on_demand_and_from_a_lighter_pool_when_a_shortage_ends() {
+    let either = requiring(pool("gpu", &[SMALL]), "karpenter.sh/capacity-type", "In", &["spot", "on-demand"]);
+    let weighted = [merged(pool("heavy", &[SMALL]), json!({"spec": {"weight": 50}})), pool("light", &["g5.xlarge"])];
+    for (pools, key, during, after) in [
+        (&[either][..], "karpenter.sh/capacity-type", "on-demand", "spot"),
+        (&weighted[..], "karpenter.sh/nodepool", "light", "heavy"),
+    ] {
+        let sim = Sim::new();
+        if pools.len() == 1 {
+            sim.sell_out_spot("*", "*")
+        } else {
+            sim.sell_out(SMALL, "*")
+        };
+        pools.iter().for_each(|pool| sim.apply(&consolidating(pool.clone())));
+        sim.apply(&deployment(&gpu_pod("web", 1), 1));
+        assert_eq!(sim.wait_ready("web", 1)[0].label(key), during);
+        sim.throughout("the pod stays put", minutes(30), || sim.removals().is_empty());
+        sim.heal();
+        sim.wait("the way back", hours(1), || sim.list("Node").iter().all(|node| node.label(key) == after));
+        sim.wait_ready("web", 1);
+    }
+}

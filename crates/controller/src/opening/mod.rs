@@ -1,4 +1,7 @@
-//! Opens held nodes when their turn comes, after nominating their pods to them.
+//! Opens closed nodes, after nominating their pods to them: new ones when their turn comes, and in `admission`, costly
+//! ones when a pod is worth them.
+
+mod admission;
 
 use std::{sync::Arc, time::Duration};
 
@@ -9,6 +12,7 @@ use tenon_model::{Closure, ObjectKey};
 use tenon_policy::opening::{Handovers, Queue, Replacement, Step, View, nominees};
 use tracing::{debug, info};
 
+pub(crate) use self::admission::Admission;
 use crate::{
     Context, Result, removal,
     runtime::{jobs::Jobs, reconciler::Reconciler},
@@ -65,7 +69,11 @@ impl Opener {
             return WHILE_ALL_OPEN;
         };
         for (node, pods) in turns.open {
-            jobs.start("open", node, open(Arc::clone(cx), node.to_owned(), nominees(view.snapshot, pods)));
+            jobs.start(
+                "open",
+                node,
+                open(Arc::clone(cx), node.to_owned(), Closure::Turn, nominees(view.snapshot, pods)),
+            );
         }
         if turns.is_filling {
             cx.cache.announce(FILLING);
@@ -80,7 +88,7 @@ impl Opener {
             match step {
                 Step::Open => {
                     let planned = all.iter().find(|it| it.node == node).map(|it| it.planned).unwrap_or_default();
-                    jobs.start("open", node, open(cx, name, nominees(view.snapshot, planned)));
+                    jobs.start("open", node, open(cx, name, Closure::Turn, nominees(view.snapshot, planned)));
                 }
                 Step::Close => jobs.start("close", node, close(cx, name)),
             }
@@ -93,7 +101,7 @@ impl Opener {
     }
 }
 
-async fn open(cx: Arc<Context>, node: String, pods: Vec<ObjectKey>) -> Result<Duration> {
+async fn open(cx: Arc<Context>, node: String, closure: Closure, pods: Vec<ObjectKey>) -> Result<Duration> {
     let nominate = |pod: &mut core::Pod| {
         if pod.spec.as_ref().is_some_and(|spec| spec.node_name.is_none()) {
             pod.status.get_or_insert_default().nominated_node_name.get_or_insert_with(|| node.clone());
@@ -107,8 +115,8 @@ async fn open(cx: Arc<Context>, node: String, pods: Vec<ObjectKey>) -> Result<Du
     if !pods.is_empty() {
         tokio::time::sleep(NOMINATION_LEAD).await;
     }
-    removal::set_closed(&cx, &node, Closure::Turn, false).await?;
-    info!(node, "opened");
+    removal::set_closed(&cx, &node, closure, false).await?;
+    info!(node, ?closure, "opened");
     Ok(Duration::from_secs(1))
 }
 

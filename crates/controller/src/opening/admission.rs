@@ -1,0 +1,125 @@
+//! Keeps costly nodes closed, and lets in the pods that the plan has for them.
+
+use std::{collections::BTreeMap, sync::Arc, time::Duration};
+
+use async_trait::async_trait;
+use futures::{FutureExt, future::try_join_all};
+use tenon_model::{Closure, Pod, Snapshot};
+use tenon_planner::Options;
+use tenon_policy::{
+    admission::{Step, Worths, steps},
+    brake::revision,
+    opening::{View, nominees},
+};
+use tokio::sync::Notify;
+use tracing::info;
+
+use super::open;
+use crate::{
+    Context, Result,
+    cache::CATALOG,
+    removal,
+    runtime::{
+        events::{Event, Subject},
+        jobs::Jobs,
+        reconciler::Reconciler,
+    },
+    topics::PLANNED,
+};
+
+/// Lets the cache show a binding before the next is weighed.
+const AFTER_BINDING: Duration = Duration::from_secs(1);
+const WHILE_WAITING: Duration = Duration::from_secs(5);
+const AT_REST: Duration = Duration::from_mins(10);
+
+pub(crate) struct Admission {
+    worths: Worths,
+    catalog_changes: Arc<Notify>,
+    /// The pools and classes that `worths` holds for.
+    revisions: Vec<(String, String)>,
+}
+
+#[async_trait]
+impl Reconciler for Admission {
+    fn name(&self) -> &'static str {
+        "admission"
+    }
+
+    fn wakes_on(&self) -> &'static [&'static str] {
+        &["Pod", "Node", "NodeClaim", "NodePool", CATALOG, PLANNED]
+    }
+
+    async fn pass(&mut self, cx: &Arc<Context>, jobs: &mut Jobs) -> Result<Duration> {
+        let (snapshot, catalog, placements) = (cx.cache.snapshot(), cx.inventory.catalog(), cx.placements());
+        if snapshot.node_claims.is_empty() {
+            return Ok(AT_REST);
+        }
+        if self.is_outdated(&snapshot) {
+            self.worths = Worths::default();
+            self.look_up(cx, &snapshot, Vec::new()).await?;
+        }
+        let (unpriced, is_waiting) = {
+            let pods_on = |node: &str| cx.cache.pods_on(node);
+            let view = View { snapshot: &snapshot, placements: &placements, pods_on: &pods_on, now: cx.now() };
+            let steps = steps(&view, &catalog, &self.worths);
+            for (name, step) in steps.due {
+                let (cx, node) = (Arc::clone(cx), name.to_owned());
+                match step {
+                    Step::Close => jobs.start("close", name, close(cx, node)),
+                    Step::Open(pods) => {
+                        jobs.start("open", name, open(cx, node, Closure::Cost, nominees(&snapshot, &pods)))
+                    }
+                    Step::Bind(pods) => jobs.start("bind", name, bind(cx, node, pods)),
+                }
+            }
+            (steps.unpriced, steps.is_waiting)
+        };
+        if !unpriced.is_empty() {
+            return self.look_up(cx, &snapshot, unpriced).await.map(|()| Duration::ZERO);
+        }
+        Ok(if is_waiting { WHILE_WAITING } else { AT_REST })
+    }
+}
+
+impl Admission {
+    pub(crate) fn new(cx: &Context) -> Self {
+        let catalog_changes =
+            cx.cache.subscribe(&[CATALOG, "EC2NodeClass", "NodeOverlay", "DaemonSet", "DeviceProfile"]);
+        Self { worths: Worths::default(), catalog_changes, revisions: Vec::new() }
+    }
+
+    /// A pool's status changes with every node, so pools are compared by their revision.
+    fn is_outdated(&mut self, snapshot: &Snapshot) -> bool {
+        let pools = snapshot.node_pools.values();
+        let revisions: Vec<_> = pools.map(|pool| (pool.name.clone(), revision(snapshot, pool))).collect();
+        let has_changed = self.catalog_changes.notified().now_or_never().is_some() || revisions != self.revisions;
+        self.revisions = revisions;
+        has_changed
+    }
+
+    async fn look_up(&mut self, cx: &Arc<Context>, snapshot: &Arc<Snapshot>, pods: Vec<Arc<Pod>>) -> Result<()> {
+        let (catalog, snapshot, mut worths) = (cx.inventory.catalog(), Arc::clone(snapshot), self.worths.clone());
+        // A brake that holds for minutes says nothing of what a pod is worth.
+        let options = Options { throttles: BTreeMap::new(), ..cx.options(&snapshot) };
+        let look_up = move || {
+            worths.add(&snapshot, &catalog, &options, &pods);
+            worths
+        };
+        self.worths = cx.clock.compute(look_up).await?;
+        Ok(())
+    }
+}
+
+async fn close(cx: Arc<Context>, node: String) -> Result<Duration> {
+    removal::set_closed(&cx, &node, Closure::Cost, true).await.map(|()| Duration::ZERO)
+}
+
+async fn bind(cx: Arc<Context>, node: String, pods: Vec<Arc<Pod>>) -> Result<Duration> {
+    try_join_all(pods.iter().map(|pod| cx.api.bind(&pod.key, &pod.uid, &node))).await?;
+    for pod in &pods {
+        let message = format!("bound to {node}, which stays cordoned so that cheaper pods do not take its room");
+        cx.events.publish(Event::normal(Subject::pod(pod), "Scheduled", message));
+        info!(node, pod = %pod.key, "bound");
+    }
+    Ok(AFTER_BINDING)
+}

@@ -1,0 +1,249 @@
+//! Which nodes take new work.
+//!
+//! kube-scheduler puts a pod wherever it fits, and a job that lands on a dear node keeps all of it. So a node that could
+//! run a pod at a loss is kept cordoned. The planner puts pods there only if they are worth it, and the node opens for those.
+//!
+//! A node that is full of jobs is closed too: when one ends, a pod that is pending binds sooner than any cordon could be set.
+
+use std::{
+    cell::LazyCell,
+    collections::{BTreeSet, HashMap},
+    sync::Arc,
+    time::Duration,
+};
+
+use itertools::Itertools;
+use tenon_api::{keys, nodeclaim::INITIALIZED};
+use tenon_catalog::Catalog;
+use tenon_model::{
+    Closure, Machine, Node, NodeClaim, NodePool, ObjectKey, Pod, PodShape, Price, Resources, Snapshot, Taint,
+};
+use tenon_planner::{
+    Options,
+    admission::{Prices, is_lasting, is_pinned, paying_pool},
+    gang,
+};
+
+use crate::{
+    cost,
+    opening::View,
+    purpose::{Opening, Purpose},
+    removal::record::Record,
+    time::elapsed,
+};
+
+/// A node that costs no more than this many times the cheapest of its kind can lose too little to be worth closing.
+const DEAR: f64 = 1.25;
+/// The longest that a node waits for other pending pods to find nodes of their own. A launch would have taken as long.
+const LONGEST_WAIT: Duration = Duration::from_mins(4);
+
+/// What is due for one node.
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub enum Step {
+    Close,
+    /// With the pods that are planned for it.
+    Open(Vec<ObjectKey>),
+    /// Opening it would let other pending pods in, so these are bound while it stays closed.
+    Bind(Vec<Arc<Pod>>),
+}
+
+/// The worth of the services that run on dear nodes, and the prices that it is held against.
+#[derive(Clone, Debug, Default)]
+pub struct Worths {
+    cheapest: [Option<Price>; 2],
+    /// `None` for a shape that no new node could run.
+    by_shape: HashMap<Arc<PodShape>, Option<Price>>,
+}
+
+impl Worths {
+    /// Looks up the prices, and the worth of `pods`. What is known of other pods is kept.
+    pub fn add(&mut self, snapshot: &Snapshot, catalog: &Catalog, options: &Options, pods: &[Arc<Pod>]) {
+        let pods = pods.iter().map(|pod| &**pod).unique_by(|pod| &pod.shape).collect_vec();
+        let Prices { cheapest, worth } = Prices::of(snapshot, catalog, options, &pods);
+        let worth: HashMap<_, _> = worth.into_iter().collect();
+        self.cheapest = cheapest;
+        self.by_shape.extend(pods.iter().map(|pod| (Arc::clone(&pod.shape), worth.get(&pod.key).copied())));
+    }
+
+    /// The cheapest node of the kind that a machine is, with accelerators or without.
+    pub fn cheapest_like(&self, machine: &Machine<'_>, catalog: &Catalog) -> Option<Price> {
+        self.cheapest[usize::from(is_accelerated(machine, catalog))]
+    }
+}
+
+fn is_accelerated(machine: &Machine<'_>, catalog: &Catalog) -> bool {
+    machine.label(keys::INSTANCE_TYPE).and_then(|name| catalog.facts(name)).is_some_and(|facts| facts.is_accelerated())
+}
+
+#[derive(Debug, Default)]
+pub struct Steps<'a> {
+    /// By node.
+    pub due: Vec<(&'a str, Step)>,
+    /// Pods whose worth is not known. Their nodes are left as they are until it is.
+    pub unpriced: Vec<Arc<Pod>>,
+    /// A node is kept from its pods for now, and the time alone can end that.
+    pub is_waiting: bool,
+}
+
+pub fn steps<'a>(view: &View<'a>, catalog: &Catalog, worths: &Worths) -> Steps<'a> {
+    let (mut steps, rivals) = (Steps::default(), LazyCell::new(|| Rivals::of(view)));
+    let spoken_for = LazyCell::new(|| spoken_for(view, catalog));
+    for machine in view.snapshot.machines() {
+        let (Some(claim), Some(node)) = (machine.claim, machine.node) else { continue };
+        let is_closed = node.is_closed_for(Closure::Cost);
+        let price = cost::price_of(&machine, catalog);
+        let is_dear = worths.cheapest_like(&machine, catalog).is_some_and(|cheapest| price > cheapest.times(DEAR));
+        let pool = paying_pool(view.snapshot, &machine).filter(|_| is_dear && !spoken_for.contains(machine.name()));
+        let site = pool.map(|pool| Site { view, claim, node, pool, price, pods: (view.pods_on)(&node.name) });
+        let planned = view.placements.pods_for(&claim.name).iter().filter_map(|key| view.snapshot.pods.get(key));
+        let planned = planned.filter(|pod| pod.is_pending()).cloned().collect_vec();
+        let site = match site.map(|site| (site.is_at_risk(worths, is_accelerated(&machine, catalog)), site)) {
+            _ if machine.is_deleting() => continue,
+            Some((Err(unpriced), _)) => {
+                steps.unpriced.extend(unpriced);
+                continue;
+            }
+            Some((Ok(true), site)) => Some(site),
+            _ => None,
+        };
+        let is_blocked = |site: &Site<'_, '_>| rivals.would_rush(site, &planned) && !site.has_waited_enough(&planned);
+        let step = match site.filter(|site| planned.is_empty() || is_blocked(site)) {
+            None => is_closed.then(|| Step::Open(planned.iter().map(|pod| pod.key.clone()).collect())),
+            // Somebody else's cordon keeps pods off just as well.
+            Some(_) if !(is_closed && node.cordoned) => (!node.stays_cordoned()).then_some(Step::Close),
+            Some(site) => {
+                steps.is_waiting |= !planned.is_empty();
+                site.can_bind(&planned).then_some(Step::Bind(planned))
+            }
+        };
+        steps.due.extend(step.map(|step| (node.name.as_str(), step)));
+    }
+    steps
+}
+
+/// The nodes that something else decides on: those that hold room for a buffer or a gang, and those of moves.
+fn spoken_for(view: &View<'_>, catalog: &Catalog) -> BTreeSet<String> {
+    let (snapshot, without_buffers) = (view.snapshot, Options { fill_buffers: false, ..Options::default() });
+    let mut names: BTreeSet<_> = gang::reserved(snapshot, catalog, &without_buffers).into_keys().collect();
+    names.extend(view.placements.buffer_nodes.iter().cloned());
+    for claim in snapshot.node_claims.values() {
+        let record = Record::of(claim);
+        let is_replacing = claim.replaces().any(|old| snapshot.node_claims.contains_key(old));
+        let is_handed_over = || Purpose::of(claim).is_some_and(|purpose| purpose.opening == Opening::Handover);
+        let is_in_a_move = record.is_some() || is_replacing && is_handed_over();
+        names.extend(claim.node_name().filter(|_| is_in_a_move).map(str::to_owned));
+        names.extend(record.into_iter().flat_map(|record| record.targets));
+    }
+    names
+}
+
+/// A dear node that is paid for only while it has pods.
+struct Site<'a, 'v> {
+    view: &'v View<'a>,
+    claim: &'a NodeClaim,
+    node: &'a Node,
+    pool: &'a NodePool,
+    price: Price,
+    pods: Vec<Arc<Pod>>,
+}
+
+impl Site<'_, '_> {
+    fn is_pinned(&self, pod: &Pod) -> bool {
+        is_pinned(self.view.snapshot, self.pool, pod, self.view.now)
+    }
+
+    /// Whether a new pod could make it live longer at a loss. An error holds the pods whose worth that turns on.
+    fn is_at_risk(&self, worths: &Worths, is_accelerated: bool) -> Result<bool, Vec<Arc<Pod>>> {
+        let work = self.pods.iter().filter(|pod| pod.is_reschedulable());
+        let (services, jobs): (Vec<_>, Vec<_>) = work.clone().partition(|pod| is_lasting(pod));
+        // A cordon would keep kube-scheduler from making room for a pod that can get no node.
+        let is_outranked =
+            work.clone().any(|pod| Some(pod.shape.priority.unwrap_or(0)) < self.view.placements.stranded_priority);
+        // Pods without accelerators can mostly be moved, so consolidation mends what the scheduler does with them.
+        let runs_jobs = is_accelerated
+            || self.node.is_closed_for(Closure::Cost) && services.is_empty()
+            || jobs.iter().any(|pod| pod.asks_not_to_be_disrupted(self.view.now));
+        if !runs_jobs || is_outranked || services.iter().any(|pod| self.is_pinned(pod)) {
+            return Ok(false);
+        }
+        let unpriced =
+            services.iter().filter(|pod| !worths.by_shape.contains_key(&pod.shape)).copied().cloned().collect_vec();
+        if !unpriced.is_empty() {
+            return Err(unpriced);
+        }
+        let earned: Option<Price> = services.iter().map(|pod| *worths.by_shape.get(&pod.shape)?).sum();
+        Ok(earned.is_some_and(|earned| earned.times(DEAR) < self.price))
+    }
+
+    /// Whether the node has the labels, taints and resources for some pods, besides those that it runs.
+    fn fits<'p>(&self, pods: impl Iterator<Item = &'p Arc<Pod>> + Clone) -> bool {
+        let (node, mut requests) = (self.node, Resources::default());
+        self.pods.iter().filter(|pod| !pod.is_finished()).for_each(|pod| requests.add(&pod.shape.requests));
+        pods.clone().for_each(|pod| requests.add(&pod.shape.requests));
+        let is_welcome = |pod: &Arc<Pod>| {
+            let mut taints =
+                node.taints.iter().filter(|taint| **taint != Taint::cordon() && self.claim.is_initialized());
+            pod.shape.selects_node(&node.name, &node.labels)
+                && !taints.any(|taint| taint.repels(&pod.shape.tolerations))
+        };
+        // A resource that the node does not list may yet come with a driver, or be served by DRA.
+        let has_room = |(name, amount)| !node.allocatable.contains(name) || amount <= node.allocatable.get(name);
+        pods.into_iter().all(is_welcome) && requests.iter().all(has_room)
+    }
+
+    fn has_waited_enough(&self, planned: &[Arc<Pod>]) -> bool {
+        let initialized = self.claim.condition(INITIALIZED).filter(|it| it.is_true()).map(|it| it.since());
+        let oldest = planned.iter().filter_map(|pod| pod.created).min();
+        initialized.is_some_and(|since| elapsed(since.max(oldest.unwrap_or(since)), self.view.now) >= LONGEST_WAIT)
+    }
+
+    /// Only kube-scheduler can allocate claims, bind volumes and weigh rules between pods.
+    fn can_bind(&self, planned: &[Arc<Pod>]) -> bool {
+        let is_plain = |pod: &Arc<Pod>| {
+            let PodShape { claims, affinity, anti_affinity, spreads, host_ports, requests, .. } = &*pod.shape;
+            let has_rules =
+                !(affinity.is_empty() && anti_affinity.is_empty() && spreads.is_empty() && host_ports.is_empty());
+            let needs_more = !claims.is_empty() || pod.all_volume_claims().next().is_some();
+            let is_served = requests.iter().all(|(name, _)| self.node.allocatable.contains(name));
+            is_served && !has_rules && !needs_more && !pod.has_own_scheduler && pod.memberships.is_empty()
+        };
+        let is_open_otherwise = self.claim.is_initialized()
+            && self.node.is_ready()
+            && !self.node.stays_cordoned()
+            && !self.node.is_closed_for(Closure::Turn);
+        let is_unguarded = self.pods.iter().all(|pod| pod.shape.anti_affinity.is_empty());
+        !planned.is_empty()
+            && is_open_otherwise
+            && is_unguarded
+            && planned.iter().all(is_plain)
+            && self.fits(planned.iter())
+    }
+}
+
+/// The pending pods, one of each shape, with the price of the node that is planned for it, if there is one yet.
+struct Rivals<'a>(Vec<(&'a Arc<Pod>, Option<Price>)>);
+
+impl<'a> Rivals<'a> {
+    fn of(view: &View<'a>) -> Self {
+        let price =
+            |claim: &String| Some(Price::from_dollars(Purpose::of(view.snapshot.node_claims.get(claim)?)?.price));
+        let by_claim = view.placements.by_claim.iter().map(|(claim, pods)| (pods, price(claim)));
+        let planned: HashMap<_, _> =
+            by_claim.flat_map(|(pods, price)| pods.iter().map(move |pod| (pod, price))).collect();
+        let pending = view.snapshot.pods.values().filter(|pod| pod.is_pending());
+        let priced = pending.map(|pod| (pod, planned.get(&pod.key).copied().flatten()));
+        Self(priced.unique_by(|(pod, price)| (Arc::as_ptr(&pod.shape), pod.owner.as_ref(), *price)).collect())
+    }
+
+    /// Whether a job that has a much cheaper node coming would take room on this one, were it opened for `planned`.
+    fn would_rush(&self, site: &Site<'_, '_>, planned: &[Arc<Pod>]) -> bool {
+        self.0.iter().any(|&(rival, price)| {
+            // A nomination holds a pod's resources against pods of no higher priority, but never its claimed devices.
+            let holds = |pod: &&Arc<Pod>| pod.shape.claims.is_empty() && pod.shape.priority >= rival.shape.priority;
+            price.is_none_or(|price| price.times(DEAR) < site.price)
+                && planned.iter().all(|pod| pod.shape != rival.shape)
+                && site.is_pinned(rival)
+                && site.fits(planned.iter().filter(holds).chain([rival]))
+        })
+    }
+}
