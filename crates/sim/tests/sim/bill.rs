@@ -4,7 +4,7 @@ use std::{sync::Arc, time::Duration};
 
 use tenon_sim::{Driver, Object, Sim, Value, days, hours, json, manifests::*, minutes, seconds};
 
-use crate::removal::{cordoned, is_cordoned};
+use crate::removal::cordoned;
 
 const P4D: &str = "p4d.24xlarge";
 const SMALL: &str = "g4dn.xlarge";
@@ -113,7 +113,7 @@ fn a_node_that_its_services_pay_for_stays_open() {
 fn a_closed_node_gets_its_daemon_sets_and_opens_when_tenon_stops() {
     let sim = cluster(|pool| pool);
     let p4d = run(&sim, gpu_pod("job", 8), days(1));
-    sim.wait("the cordon", seconds(2), || is_cordoned(&sim.get("Node", p4d.name())));
+    sim.wait("the cordon", seconds(2), || sim.get("Node", p4d.name()).is_cordoned());
     sim.apply(&daemon_set(&pod("agent", json!({"cpu": "10m"}))));
     sim.wait_ready("agent", 1);
     sim.stop();

@@ -8,11 +8,11 @@ fn a_pool_whose_strike_cannot_be_written_stops_only_itself() {
     sim.apply_all(&[pool("bad", &["g4dn"]), pool("good", &["m6i"])]);
     sim.advance(seconds(10));
     sim.inject(Fault::api("update", "NodePool").named("bad").status(403));
-    sim.boot(|boot| boot.never_joins = true);
+    sim.boot(|boot| boot.is_silent = true);
     sim.apply(&in_pool(gpu_pod("stuck", 1), "bad"));
     sim.wait("the strike", minutes(20), || !sim.events("WriteRefused").is_empty());
 
-    sim.boot(|boot| boot.never_joins = false);
+    sim.boot(|boot| boot.is_silent = false);
     sim.apply(&in_pool(cpu_pod("web"), "good"));
     sim.wait("the other pool", minutes(2), || sim.ready("web") == 1);
     sim.wait("the first, once its hold is over", minutes(5), || sim.ready("stuck") == 1);
@@ -36,10 +36,10 @@ fn a_pod_falls_to_the_lighter_pool_when_the_heavier_ones_node_claims_are_refused
 #[test]
 fn a_probe_whose_node_is_deleted_before_it_registers_is_followed_by_another_in_seconds() {
     let sim = Sim::new();
-    sim.boot(|boot| boot.never_joins = true);
+    sim.boot(|boot| boot.is_silent = true);
     sim.apply_all(&[pool("gpu", &["g4dn"]), gpu_pod("job", 1)]);
     sim.wait("the first launch", minutes(1), || sim.launches().len() == 1);
-    sim.boot(|boot| boot.never_joins = false);
+    sim.boot(|boot| boot.is_silent = false);
     sim.inject(Fault::api("update", "Node").status(500));
     sim.wait("the probe's Node", minutes(20), || !sim.list("Node").is_empty());
     sim.advance(seconds(1));

@@ -20,12 +20,9 @@ fn set_budget(sim: &Sim, nodes: &str) {
     sim.patch("NodePool", "gpu", with_budget(json!({}), nodes));
 }
 
-pub(crate) fn is_cordoned(node: &Value) -> bool {
-    node["spec"]["unschedulable"] == true
-}
 
 pub(crate) fn cordoned(sim: &Sim) -> usize {
-    sim.list("Node").iter().filter(|node| is_cordoned(node)).count()
+    sim.list("Node").iter().filter(|node| node.is_cordoned()).count()
 }
 
 fn are_gone(sim: &Sim, nodes: &[Arc<Value>]) -> bool {
@@ -56,9 +53,8 @@ fn a_rollout_that_a_budget_held_past_the_grace_period_still_honours_the_pod_disr
     sim.wait("the rollout", hours(1), || {
         assert!(sim.ready("web") >= 3);
         for claim in sim.list("NodeClaim").iter().filter(|claim| claim.is_deleting()) {
-            let time = |text: &str| text.parse::<jiff::Timestamp>().ok();
-            let began = time(claim["metadata"]["deletionTimestamp"].as_str().unwrap()).unwrap();
-            let deadline = time(claim.annotation("karpenter.sh/nodeclaim-termination-timestamp"));
+let began = claim.time("/metadata/deletionTimestamp").unwrap();
+let deadline = claim.annotation("karpenter.sh/nodeclaim-termination-timestamp").parse::<jiff::Timestamp>().ok();
             assert!(deadline.is_none_or(|deadline| deadline >= began + minutes(10)), "a drain has its whole period");
         }
         are_gone(&sim, &old)
@@ -94,7 +90,7 @@ fn a_static_pool_that_shrinks_keeps_the_node_with_the_job() {
     sim.patch("NodePool", "gpu", json!({"spec": {"replicas": 0}}));
     sim.wait("the last node", hours(3), || sim.list("Node").is_empty());
     assert!(sim.get("Job", "job").is("Complete"));
-    assert!(sim.removals().iter().all(|removal| removal.pod.contains("web")));
+    assert!(sim.removals().iter().all(|removal| removal.pod.label("app") == "web"));
 }
 
 #[test]
@@ -139,13 +135,13 @@ fn nodes_that_can_go_now_come_before_one_that_waits_for_a_job() {
         assert!(
             sim.list("Node")
                 .iter()
-                .filter(|it| is_cordoned(it) || it.has_taint("karpenter.sh/disrupted") && !it.is_deleting())
+                .filter(|it| it.is_cordoned() || it.has_taint("karpenter.sh/disrupted") && !it.is_deleting())
                 .count()
                 <= 1
         );
         are_gone(&sim, &old)
     });
-    sim.wait("the cordon", minutes(1), || is_cordoned(&sim.get("Node", waiting.name())));
+    sim.wait("the cordon", minutes(1), || sim.get("Node", waiting.name()).is_cordoned());
     assert_eq!(sim.violations(), [""; 0]);
 }
 
@@ -197,12 +193,12 @@ fn an_expired_node_gets_its_replacement_first_however_often_that_fails() {
         sim.advance(minutes(115));
         match obstacle {
             "a shortage" => sim.inject(Fault::aws("launch").error("InsufficientInstanceCapacity").times(3)),
-            "a replacement that never joins" => sim.boot(|boot| boot.never_joins = true),
+            "a replacement that never joins" => sim.boot(|boot| boot.is_silent = true),
             _ => {}
         }
         sim.wait("the move", minutes(10), || sim.get("Node", old[0].name()).has_taint("karpenter.sh/disrupted"));
         sim.advance(seconds(10));
-        sim.boot(|boot| boot.never_joins = false);
+        sim.boot(|boot| boot.is_silent = false);
         if obstacle == "a pod that arrives" {
             sim.apply(&merged(pod("late", json!({"cpu": "10m"})), json!({"spec": {"nodeName": old[0].name()}})));
         }
