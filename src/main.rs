@@ -6,11 +6,13 @@
 mod catalog;
 mod doctor;
 mod explain;
+mod findings;
 mod live;
 mod outcome;
 mod output;
 mod plan;
 mod run;
+mod status;
 
 use std::process::ExitCode;
 
@@ -46,6 +48,8 @@ enum Command {
     Plan(plan::Args),
     /// Say why a pod waits or a node stays, and what to do
     Explain(explain::Args),
+    /// Show the pools and nodes that are running, what they cost, and why each stays
+    Status(status::Args),
     /// Check a cluster and its AWS account for what would keep nodes from working
     Doctor(doctor::Args),
     /// List instance types with their GPUs and prices
@@ -59,6 +63,7 @@ fn main() -> ExitCode {
         Command::Run(args) => run::execute(*args).map(|()| Verdict::Fine),
         Command::Plan(args) => plan::execute(&args),
         Command::Explain(args) => explain::execute(&args),
+        Command::Status(args) => status::execute(&args),
         Command::Doctor(args) => doctor::execute(&args),
         Command::Catalog(args) => catalog::execute(&args),
         Command::Completions { shell } => completions(shell),

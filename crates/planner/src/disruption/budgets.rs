@@ -43,6 +43,11 @@ impl Allowances<'_> {
         cap.map_or(usize::MAX, |(_, cap)| cap.saturating_sub(down))
     }
 
+    /// Whether a budget allows nothing for now, however many nodes finish leaving.
+    pub fn is_closed(&self, pool: &str, reason: Reason) -> bool {
+        self.pools.get(pool).is_some_and(|allowance| allowance.caps.contains(&(reason, 0)))
+    }
+
     /// Whether a pod's PodDisruptionBudget covers a pod on a node that is leaving.
     pub fn shares_a_budget_with_a_leaving_pod(&self, pod: &Pod) -> bool {
         self.snapshot.budgets_of(pod).any(|(key, _)| self.promised.contains_key(key))

@@ -7,8 +7,10 @@
 //! 3. [`moves`] asks the planner for the replacements, and for consolidation. A move in flight has a [`record`].
 //! 4. [`drain`] says which pods leave a node, and when. [`reboot`] follows a reboot.
 //!
-//! [`closing`] is how a Node is cordoned and opened, for whatever reason.
+//! [`closing`] is how a Node is cordoned and opened, for whatever reason. An [`assessment`] is steps 1 to 3 without
+//! a controller.
 
+pub mod assessment;
 pub mod closing;
 pub mod drain;
 pub mod drift;

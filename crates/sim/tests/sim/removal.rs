@@ -20,7 +20,6 @@ fn set_budget(sim: &Sim, nodes: &str) {
     sim.patch("NodePool", "gpu", with_budget(json!({}), nodes));
 }
 
-
 pub(crate) fn cordoned(sim: &Sim) -> usize {
     sim.list("Node").iter().filter(|node| node.is_cordoned()).count()
 }
@@ -53,8 +52,9 @@ fn a_rollout_that_a_budget_held_past_the_grace_period_still_honours_the_pod_disr
     sim.wait("the rollout", hours(1), || {
         assert!(sim.ready("web") >= 3);
         for claim in sim.list("NodeClaim").iter().filter(|claim| claim.is_deleting()) {
-let began = claim.time("/metadata/deletionTimestamp").unwrap();
-let deadline = claim.annotation("karpenter.sh/nodeclaim-termination-timestamp").parse::<jiff::Timestamp>().ok();
+            let began = claim.time("/metadata/deletionTimestamp").unwrap();
+            let deadline =
+                claim.annotation("karpenter.sh/nodeclaim-termination-timestamp").parse::<jiff::Timestamp>().ok();
             assert!(deadline.is_none_or(|deadline| deadline >= began + minutes(10)), "a drain has its whole period");
         }
         are_gone(&sim, &old)

@@ -5,26 +5,29 @@ use std::sync::Arc;
 use tenon_api::{
     keys,
     nodeclaim::{
-        DISRUPTION_REASON, DRAINED, DRIFTED, INITIALIZED, INSTANCE_TERMINATING, LAUNCHED, REGISTERED, VOLUMES_DETACHED,
+        DISRUPTION_REASON, DRAINED, INITIALIZED, INSTANCE_TERMINATING, LAUNCHED, REBOOTING, REGISTERED,
+        VOLUMES_DETACHED,
     },
 };
-use tenon_model::{Machine, Node, NodeClaim, Pod};
-use tenon_planner::disruption;
+use tenon_model::{Closure, Machine, Node, NodeClaim, Pod};
+use tenon_planner::disruption::Reason;
 use tenon_policy::{
+    cost,
     lifecycle::{Deadlines, Inspector},
-    removal::moves::planner_settings,
+    machine::is_work,
+    removal::{Cause, judge::Ruling},
     time::{after, elapsed},
 };
 
 use super::{Explanation, View};
 use crate::output::words;
 
-pub(super) fn explain_claim(view: &View<'_>, claim: &NodeClaim) -> Explanation {
+pub(crate) fn explain_claim(view: &View<'_>, claim: &NodeClaim) -> Explanation {
     let machine = view.snapshot.machines().into_iter().find(|it| it.claim.is_some_and(|it| it.name == claim.name));
     explain(view, machine.unwrap_or(Machine { claim: Some(claim), node: None }))
 }
 
-pub(super) fn explain_node(view: &View<'_>, node: &Node) -> Explanation {
+pub(crate) fn explain_node(view: &View<'_>, node: &Node) -> Explanation {
     let machine = view.snapshot.machines().into_iter().find(|it| it.node.is_some_and(|it| it.name == node.name));
     explain(view, machine.unwrap_or(Machine { claim: None, node: Some(node) }))
 }
@@ -32,7 +35,14 @@ pub(super) fn explain_node(view: &View<'_>, node: &Node) -> Explanation {
 fn explain(view: &View<'_>, machine: Machine<'_>) -> Explanation {
     let is_on_it = |pod: &&Arc<Pod>| pod.node_name.as_deref() == Some(machine.name());
     let pods: Vec<_> = view.snapshot.pods.values().filter(is_on_it).cloned().collect();
-    let state = match machine.claim.filter(|claim| claim.is_managed()) {
+    let work: Vec<_> = pods.iter().filter(|pod| is_work(pod)).map(|pod| &pod.key).collect();
+    let work = (!work.is_empty()).then(|| format!("it runs {}", words::pods(work)));
+    state(view, machine, &pods).with(cordons(view, machine)).with(identity(machine)).with(work)
+}
+
+/// What a machine waits for, or why it stays. `pods` are those on it.
+pub(crate) fn state(view: &View<'_>, machine: Machine<'_>, pods: &[Arc<Pod>]) -> Explanation {
+    match machine.claim.filter(|claim| claim.is_managed()) {
         None => {
             let warnings = view.decide(view.snapshot).plan.warnings.into_iter();
             let own = warnings.filter(|warning| warning.object.kind == "Node" && warning.object.name == machine.name());
@@ -40,12 +50,32 @@ fn explain(view: &View<'_>, machine: Machine<'_>) -> Explanation {
                 .with(own.map(|it| it.message))
         }
         Some(claim) if machine.is_deleting() => leaving(claim),
-        Some(claim) if !claim.is_initialized() => starting(view, claim, machine.node, &pods),
+        Some(claim) if !claim.is_initialized() => starting(view, claim, machine.node, pods),
         Some(claim) => staying(view, claim),
+    }
+}
+
+/// A sentence for each reason that a node is cordoned for.
+fn cordons(view: &View<'_>, machine: Machine<'_>) -> Vec<String> {
+    let Some(node) = machine.node.filter(|node| node.cordoned) else { return Vec::new() };
+    let why = |closure| match closure {
+        Closure::Turn => "it is cordoned until its turn to take pods comes".to_owned(),
+        Closure::Removal => "it is cordoned, so that no new job keeps it from going".to_owned(),
+        Closure::Cost => {
+            let price = cost::price_of(&machine, view.catalog);
+            let cheapest = view.worths().cheapest_like(&machine, view.catalog).unwrap_or(price);
+            format!(
+                "it is cordoned, and opens only for pods that are worth its {} an hour. A small job has a node for {}, so \
+                 keeping it off saves up to {} an hour once the others have ended",
+                words::hourly(price),
+                words::hourly(cheapest),
+                words::hourly(price.saturating_sub(cheapest))
+            )
+        }
     };
-    let work: Vec<_> = pods.iter().filter(|pod| tenon_policy::machine::is_work(pod)).map(|pod| &pod.key).collect();
-    let work = (!work.is_empty()).then(|| format!("it runs {}", words::pods(work)));
-    state.with(identity(machine)).with(work)
+    let ours: Vec<_> = Closure::ALL.into_iter().filter(|closure| node.is_closed_for(*closure)).map(why).collect();
+    let others = || vec![format!("it is cordoned, but not by Tenon: `kubectl uncordon {}` opens it", node.name)];
+    if ours.is_empty() { others() } else { ours }
 }
 
 fn identity(machine: Machine<'_>) -> Option<String> {
@@ -90,22 +120,36 @@ fn leaving(claim: &NodeClaim) -> Explanation {
 }
 
 fn staying(view: &View<'_>, claim: &NodeClaim) -> Explanation {
-    let settings = planner_settings(view.settings, view.now);
-    let decision = disruption::decide(view.snapshot, view.catalog, &view.options(), &settings);
+    let (assessment, name) = (view.assessment(), &claim.name);
     let is_set = |kind| claim.condition(kind).filter(|condition| condition.is_true());
-    let drift = is_set(DRIFTED).map(|drift| format!("it has drifted ({}): {}", drift.reason, drift.message));
-    let due = decision.moves.iter().find(|made| made.remove.contains(&claim.name));
-    let state = match (is_set(DISRUPTION_REASON), due, decision.stays.get(&claim.name)) {
+    let state = match (is_set(DISRUPTION_REASON), is_set(REBOOTING), assessment.rulings.get(name)) {
         (Some(moving), ..) => Explanation::new(&moving.reason, "it goes once its replacements are initialized"),
-        (None, Some(made), _) => {
-            let (nodes, saving) = (words::counted(made.launch.len(), "new node"), words::cost(made.saving()));
+        (_, Some(reboot), _) => {
+            Explanation::new(&reboot.reason, "it is being rebooted for repair").with([&reboot.message])
+        }
+        (.., Some(ruling @ Ruling::Stay(wish, _))) if matches!(wish.cause, Cause::Fault { .. }) => {
+            Explanation::new("NodeRepairBlocked", ruling)
+        }
+        (.., Some(ruling @ (Ruling::Stay(..) | Ruling::Wait { .. }))) => Explanation::new("DisruptionBlocked", ruling),
+        (.., Some(ruling @ (Ruling::Remove(_) | Ruling::Reboot(_)))) => Explanation::new("Terminating", ruling),
+        (.., wish) => by_the_search(view, name).with(wish.filter(|it| it.wish().cause != Cause::Drift)),
+    };
+    state.with(assessment.drift.get(name).map(|(reason, message)| format!("it has drifted ({reason}): {message}")))
+}
+
+fn by_the_search(view: &View<'_>, name: &String) -> Explanation {
+    let decision = view.moves();
+    match (decision.moves.iter().find(|made| made.remove.contains(name)), decision.stays.get(name)) {
+        (Some(made), _) => {
+            let nodes = words::counted(made.launch.len(), "new node");
+            let saving =
+                (made.reason != Reason::Drifted).then(|| format!("; that saves {}", words::cost(made.saving())));
             Explanation::new(
                 &format!("{:?}", made.reason),
-                format!("it is about to go, for {nodes}; that saves {saving}"),
+                format!("it is about to go, for {nodes}{}", saving.unwrap_or_default()),
             )
         }
-        (None, None, Some(stay)) => Explanation::new(stay.reason(), format!("it stays: {stay}")),
-        (None, None, None) => Explanation::new("Unconsolidatable", "it stays: no move was found for it in this round"),
-    };
-    state.with(drift)
+        (None, Some(stay)) => Explanation::new(stay.reason(), format!("it stays: {stay}")),
+        (None, None) => Explanation::new("Unconsolidatable", "it stays: no move was found for it in this round"),
+    }
 }
