@@ -11,7 +11,7 @@ const NOT_REASONS: &str = "
     CapacityBuffer ConfigMap DaemonSet DeviceClass DeviceProfile DeviceTaintRule EC2NodeClass NodeClaim NodeOverlay
     NodePool NodePools PersistentVolumeClaim PodDisruptionBudget PodTemplate ProvisioningRequest ReplicaSet ResourceClaim
     ResourceClaimTemplate ResourceSlice RuntimeClass StatefulSet StorageClass PersistentVolume PriorityClass
-    NoExecute NoSchedule PascalCase UnschedulablePod NodeConfig DoesNotExist
+    NoExecute NoSchedule PascalCase UnschedulablePod NodeConfig DoesNotExist ClusterPolicy RoomFreed NvidiaXID
     AmazonEC2 ErrImageNeverPull DryRunOperation EntityAlreadyExists OnDemand UnfulfillableCapacity
     AcceleratedHardwareReady ContainerRuntimeReady KernelReady NetworkingReady StorageReady
     EventStatus InstanceStatus SystemStatus";

@@ -23,6 +23,7 @@ use tenon_model::Price;
 
 use self::{batch::Batch, domains::Attempt};
 pub(crate) use self::{bins::Bin, domains::Verdict, hosts::bought_for};
+use crate::admission::Applicants;
 use crate::scene::{NeedCounts, PodRef, RuleKind, Scene, SiteSet, State};
 
 /// The pods to place, one list for each group that has any, in the scene's order of groups.
@@ -202,6 +203,7 @@ impl<'s, 'a> Solver<'s, 'a> {
     /// Places pods from the front of the list until one fails, and leaves the rest in it.
     fn place_group(&mut self, pods: &mut Vec<PodRef>) {
         let mut run = self.start_run(pods[0].group);
+        self.keep_worthwhile(&mut run, pods.len(), false);
         let mut placed = 0;
         while placed < pods.len() {
             match self.place_next(&mut run, &pods[placed..]) {
@@ -210,6 +212,14 @@ impl<'s, 'a> Solver<'s, 'a> {
             }
         }
         self.order.extend(pods.drain(..placed));
+    }
+
+    /// Leaves out the hosts that would run these pods at a loss. A trial weighs the price of its whole move instead.
+    fn keep_worthwhile(&self, run: &mut Run, count: usize, were_expected: bool) {
+        if !self.effort.is_trial {
+            let applicants = Applicants { group: run.group, count, affordable: &self.affordable, were_expected };
+            self.scene.drop_costly_hosts(&mut run.hosts, applicants);
+        }
     }
 
     fn start_run(&self, group: usize) -> Run {
