@@ -5,8 +5,11 @@ use std::io::{self, Write};
 
 use serde::Serialize;
 use tenon_api::keys;
-use tenon_model::{ObjectKey, Price, Snapshot};
-use tenon_planner::disruption::{self, Reason, Rehearsal};
+use tenon_model::{CapacityType, ObjectKey, ObjectRef, Price, Snapshot};
+use tenon_planner::{
+    Warning,
+    disruption::{self, Reason, Rehearsal},
+};
 
 use super::report::Node;
 use crate::output::table::{self, Column::Left, Column::Right};
@@ -168,4 +171,21 @@ fn tally<'a>(types: impl Iterator<Item = &'a str>) -> String {
     let mut counts = BTreeMap::<_, usize>::new();
     types.for_each(|name| *counts.entry(name).or_default() += 1);
     counts.iter().map(|(name, count)| format!("{count} {name}")).collect::<Vec<_>>().join(", ")
+}
+
+/// Files hold no spot prices, so a dump's spot nodes look dearer than they are.
+pub(super) fn spot_price_warnings(snapshot: &Snapshot) -> Vec<Warning> {
+    let machines = snapshot.machines();
+    let spot = machines.iter().filter(|it| it.label(keys::CAPACITY_TYPE) == Some(CapacityType::Spot.as_str()));
+    let mut by_pool = BTreeMap::<&str, usize>::new();
+    spot.filter_map(|it| it.label(keys::NODE_POOL)).for_each(|pool| *by_pool.entry(pool).or_default() += 1);
+    let warning = |(pool, count)| Warning {
+        object: ObjectRef::cluster("NodePool", pool),
+        reason: "SpotPricedAsOnDemand",
+        message: format!(
+            "it has {}, priced here as on-demand, so costs and savings are overstated; --from-cluster reads spot prices",
+            words::counted(count, "spot node")
+        ),
+    };
+    by_pool.into_iter().map(warning).collect()
 }

@@ -8,7 +8,11 @@ use tenon_model::{Price, Snapshot};
 use tenon_planner::Options;
 use tenon_policy::removal::assessment::{Assessment, Rollout};
 
-use crate::output::{HEADING, table::{self, Column::Left}, words};
+use crate::output::{
+    HEADING,
+    table::{self, Column::Left},
+    words,
+};
 
 /// Fields may be added here and below, and never changed or removed.
 #[derive(Serialize)]
@@ -38,19 +42,41 @@ impl Drift {
             let claim = &machine.claim?.name;
             let (reason, message) = assessment.drift.get(claim)?.clone();
             let node_pool = machine.label(keys::NODE_POOL).unwrap_or_default().to_owned();
-            Some(Drifted { node: machine.name().to_owned(), node_pool, reason, message, held_by: held_by.remove(claim) })
+            Some(Drifted {
+                node: machine.name().to_owned(),
+                node_pool,
+                reason,
+                message,
+                held_by: held_by.remove(claim),
+            })
         });
-        Self { drift: drift.collect(), price_per_hour_before_drift: price_before.dollars(), price_per_hour_after_drift: price_after.dollars() }
+        Self {
+            drift: drift.collect(),
+            price_per_hour_before_drift: price_before.dollars(),
+            price_per_hour_after_drift: price_after.dollars(),
+        }
+    }
+
+    pub(super) fn is_empty(&self) -> bool {
+        self.drift.is_empty()
     }
 
     pub(super) fn write_text(&self, out: &mut dyn Write) -> io::Result<()> {
-        if self.drift.is_empty() {
+        if self.is_empty() {
             return Ok(());
         }
         writeln!(out, "{HEADING}Nodes that would be replaced{HEADING:#}")?;
-        let row = |it: &Drifted| [it.node.clone(), it.reason.clone(), it.message.clone(), it.held_by.clone().unwrap_or_default()];
-        table::write(out, 2, [Left("NODE"), Left("REASON"), Left("BECAUSE"), Left("HELD BY")], self.drift.iter().map(row))?;
-        let [before, after] = [self.price_per_hour_before_drift, self.price_per_hour_after_drift].map(|it| words::hourly(Price::from_dollars(it)));
+        let row = |it: &Drifted| {
+            [it.node.clone(), it.reason.clone(), it.message.clone(), it.held_by.clone().unwrap_or_default()]
+        };
+        table::write(
+            out,
+            2,
+            [Left("NODE"), Left("REASON"), Left("BECAUSE"), Left("HELD BY")],
+            self.drift.iter().map(row),
+        )?;
+        let [before, after] = [self.price_per_hour_before_drift, self.price_per_hour_after_drift]
+            .map(|it| words::hourly(Price::from_dollars(it)));
         let nodes = words::counted(self.drift.len(), "node");
         writeln!(out, "\n  Replacing {nodes} takes the pools from {before} an hour to {after}.\n")
     }

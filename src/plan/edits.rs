@@ -25,20 +25,28 @@ impl Instances {
 
 /// A manifest has no status, nor what the controller has noted on the object. `kubectl apply` keeps both.
 pub(super) fn keep_what_is_stored(before: &Snapshot, after: &mut Snapshot) {
-    for (pool, old) in after.node_pools.iter_mut().filter_map(|(name, pool)| Some((pool, before.node_pools.get(name)?))) {
+    for (pool, old) in after.node_pools.iter_mut().filter_map(|(name, pool)| Some((pool, before.node_pools.get(name)?)))
+    {
         let learnt = old.annotation(keys::LEARNT).filter(|_| !Arc::ptr_eq(pool, old));
         if let Some(learnt) = learnt {
             Arc::make_mut(pool).object.annotations_mut().insert(keys::LEARNT.to_owned(), learnt.to_owned());
         }
     }
-    for (class, old) in after.node_classes.iter_mut().filter_map(|(name, class)| Some((class, before.node_classes.get(name)?))) {
+    for (class, old) in
+        after.node_classes.iter_mut().filter_map(|(name, class)| Some((class, before.node_classes.get(name)?)))
+    {
         let object = EC2NodeClass { spec: class.object.spec.clone(), ..old.object.clone() };
         *class = Arc::new(NodeClass { object, ..NodeClass::clone(old) });
     }
 }
 
 /// Asks AWS what the edited selectors of classes select. Where it cannot, a warning says so.
-pub(super) async fn resolve_selectors(live: &Cluster, args: &ClusterArgs, before: &Snapshot, after: &mut Snapshot) -> (Instances, Vec<Warning>) {
+pub(super) async fn resolve_selectors(
+    live: &Cluster,
+    args: &ClusterArgs,
+    before: &Snapshot,
+    after: &mut Snapshot,
+) -> (Instances, Vec<Warning>) {
     let is_edited = |class: &&Arc<NodeClass>| {
         before.node_classes.get(&class.name).is_some_and(|old| !selects_alike(&old.object.spec, &class.object.spec))
     };
@@ -52,7 +60,9 @@ pub(super) async fn resolve_selectors(live: &Cluster, args: &ClusterArgs, before
         edited.iter().map(move |name| Warning {
             object: ObjectRef::cluster("EC2NodeClass", name),
             reason: "DriftUnknown",
-            message: format!("its selectors have changed, and only AWS can tell whether that makes its nodes drift: {error:#}"),
+            message: format!(
+                "its selectors have changed, and only AWS can tell whether that makes its nodes drift: {error:#}"
+            ),
         })
     });
     let warnings = warnings.collect();
@@ -77,8 +87,12 @@ async fn ask_aws(live: &Cluster, snapshot: &mut Snapshot, classes: &[String]) ->
 
 async fn resolve(live: &Cluster, cloud: &dyn Cloud, class: &mut EC2NodeClass) -> anyhow::Result<()> {
     let version = kubernetes_version(&live.client).await?.context("the API server reports no version")?;
-    let (subnets, groups, images, reservations) =
-        tokio::try_join!(cloud.subnets(class), cloud.security_groups(class), cloud.images(class, version), cloud.reservations(class))?;
+    let (subnets, groups, images, reservations) = tokio::try_join!(
+        cloud.subnets(class),
+        cloud.security_groups(class),
+        cloud.images(class, version),
+        cloud.reservations(class)
+    )?;
     anyhow::ensure!(
         !(subnets.is_empty() || groups.is_empty() || images.is_empty()),
         "they match no subnet, no security group or no image, so the class would not be ready, and no node would drift for them"

@@ -1,6 +1,8 @@
 //! `tenon plan`: the nodes that some manifests need.
 
 mod consolidation;
+mod drift;
+mod edits;
 mod report;
 mod text;
 
@@ -15,9 +17,12 @@ use tenon_catalog::Catalog;
 use tenon_manifest::{Loaded, Loader};
 use tenon_model::Snapshot;
 use tenon_planner::{Options, Warning, disruption, gang};
-use tenon_policy::{provision, removal::moves::planner_settings};
+use tenon_policy::{
+    Settings, provision,
+    removal::{assessment::Assessment, moves::planner_settings},
+};
 
-use self::{consolidation::Consolidation, report::PlanReport};
+use self::{consolidation::Consolidation, drift::Drift, report::PlanReport};
 use crate::{
     live::{self, Cluster, ClusterArgs},
     outcome::{Verdict, bad_usage},
@@ -54,6 +59,7 @@ struct Input {
     catalog: Arc<Catalog>,
     options: Options,
     disruption: disruption::Settings,
+    drift: Option<Drift>,
     warnings: Vec<Warning>,
 }
 
@@ -65,6 +71,7 @@ pub(crate) fn execute(args: &Args) -> anyhow::Result<Verdict> {
     let rehearsal = args.consolidate.then(rehearse);
     let mut report = PlanReport::new(&outlook, &input.catalog);
     report.consolidation = rehearsal.as_ref().map(|rehearsal| Consolidation::new(&input.snapshot, rehearsal));
+    report.drift = input.drift;
     output::print(args.output, &report)?;
     Ok(if outlook.plan.unplaced.is_empty() { Verdict::Fine } else { Verdict::NeedsAttention })
 }
@@ -72,22 +79,24 @@ pub(crate) fn execute(args: &Args) -> anyhow::Result<Verdict> {
 fn from_files(args: &Args) -> anyhow::Result<Input> {
     // For a small plan, the catalog takes a tenth of the time to parse.
     let catalog = std::thread::Builder::new().spawn(Catalog::builtin);
-    let (snapshot, warnings) = read(Loader::default(), args)?;
+    let (snapshot, mut warnings) = read(Loader::default(), args)?;
     let catalog = catalog.ok().and_then(|parsing| parsing.join().ok()).unwrap_or_else(Catalog::builtin);
     let disruption = disruption::Settings::at(Timestamp::now());
-    Ok(Input { snapshot, catalog: Arc::new(catalog), options: Options::default(), disruption, warnings })
+    warnings.extend(args.consolidate.then(|| consolidation::spot_price_warnings(&snapshot)).into_iter().flatten());
+    let (options, settings) = (Options::default(), Settings::default());
+    let assess = || Assessment::of(&snapshot, &catalog, &settings, &|_| None, disruption.now);
+    let drift = (!snapshot.node_claims.is_empty()).then(|| Drift::new(&snapshot, &assess(), &options));
+    let drift = drift.filter(|drift| !drift.is_empty());
+    Ok(Input { snapshot, catalog: Arc::new(catalog), options, disruption, drift, warnings })
 }
 
 async fn from_cluster(args: &Args) -> anyhow::Result<Input> {
     let live = Cluster::connect(&args.cluster).await?;
     let before = live.snapshot().await?;
     let (mut snapshot, mut warnings) = read(Loader::onto(before.clone()), args)?;
-    // A manifest has no status, and a class that it leaves unchanged still selects what it did.
-    for (name, class) in snapshot.node_classes.iter_mut() {
-        if let Some(old) = before.node_classes.get(name).filter(|old| old.object.spec == class.object.spec) {
-            *class = Arc::clone(old);
-        }
-    }
+    edits::keep_what_is_stored(&before, &mut snapshot);
+    let (instances, doubts) = edits::resolve_selectors(&live, &args.cluster, &before, &mut snapshot).await;
+    warnings.extend(doubts);
     let mut options = provision::options(&before, &live.settings.policy, live.serves_dra().await, Timestamp::now());
     options.only_unschedulable = false;
     // An edit of a pool or its class lifts what held the pool back.
@@ -103,8 +112,10 @@ async fn from_cluster(args: &Args) -> anyhow::Result<Input> {
     });
     let (catalog, gaps) = live.catalog(&snapshot, &args.cluster).await;
     warnings.extend(gaps);
-    let disruption = planner_settings(&live.settings.policy, Timestamp::now());
-    Ok(Input { snapshot, catalog, options, disruption, warnings })
+    let (settings, now) = (&live.settings.policy, Timestamp::now());
+    let assessment = Assessment::of(&snapshot, &catalog, settings, &|claim| instances.of(claim), now);
+    let drift = Some(Drift::new(&snapshot, &assessment, &options));
+    Ok(Input { snapshot, catalog, options, disruption: planner_settings(settings, now), drift, warnings })
 }
 
 fn read(loader: Loader, args: &Args) -> anyhow::Result<(Snapshot, Vec<Warning>)> {

@@ -9,7 +9,7 @@ use tenon_model::{CapacityType, ObjectKey};
 use tenon_planner::gang::Outlook;
 use tenon_planner::{NewNode, Plan, Warning};
 
-use super::consolidation::Consolidation;
+use super::{consolidation::Consolidation, drift::Drift};
 
 #[derive(Serialize)]
 #[serde(rename_all = "camelCase")]
@@ -27,6 +27,8 @@ pub(super) struct PlanReport<'a> {
     pub capacity_buffers: Vec<Answer<'a>>,
     #[serde(skip_serializing_if = "Option::is_none")]
     pub consolidation: Option<Consolidation<'a>>,
+    #[serde(flatten)]
+    pub drift: Option<Drift>,
     #[serde(skip)]
     pub plan: &'a Plan,
     #[serde(skip)]
@@ -114,6 +116,7 @@ impl<'a> PlanReport<'a> {
             gangs: gangs.collect(),
             capacity_buffers: buffers.collect(),
             consolidation: None,
+            drift: None,
             plan,
             catalog,
         }

@@ -24,6 +24,7 @@ impl Report for PlanReport<'_> {
         answers(out, "Gangs", &self.gangs)?;
         answers(out, "CapacityBuffers", &self.capacity_buffers)?;
         unplaced(out, self.plan)?;
+        self.drift.iter().try_for_each(|drift| drift.write_text(out))?;
         warnings(out, &self.plan.warnings)?;
         let Some(consolidation) = &self.consolidation else { return summary(out, self.plan) };
         if !(self.plan.nodes.is_empty() && self.plan.existing.is_empty() && self.plan.unplaced.is_empty()) {

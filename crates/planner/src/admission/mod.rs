@@ -59,7 +59,12 @@ pub struct Prices {
 impl Prices {
     pub fn of(snapshot: &Snapshot, catalog: &Catalog, options: &Options, pods: &[&Pod]) -> Self {
         // The nodes that exist have no bearing on this, and would be most of the work.
-        let bare = Snapshot { pods: Default::default(), nodes: Default::default(), node_claims: Default::default(), ..snapshot.clone() };
+        let bare = Snapshot {
+            pods: Default::default(),
+            nodes: Default::default(),
+            node_claims: Default::default(),
+            ..snapshot.clone()
+        };
         let (scene, _) = Scene::new(&bare, catalog, options, &Fleet::of(&bare), pods);
         let mut prices = Self::default();
         for offer in scene.offers().iter().filter(|offer| offer.offering().reservation.is_none()) {
@@ -94,7 +99,8 @@ impl Scene<'_> {
     /// Takes out of `hosts` those that would run the applicants at a loss.
     pub(crate) fn drop_costly_hosts(&self, hosts: &mut SiteSet, applicants: Applicants<'_>) {
         let (Some(exempt), Some(now)) = (&self.options.admitted_anywhere, self.options.now) else { return };
-        let guarded = hosts.ones().filter_map(|site| Some((site, self.guard(self.sites.host(site), applicants)?))).collect_vec();
+        let guarded =
+            hosts.ones().filter_map(|site| Some((site, self.guard(self.sites.host(site), applicants)?))).collect_vec();
         let group = &self.groups[applicants.group];
         // A pod that does not exist yet stands for a buffer or a request, which asks for room at any price.
         if guarded.is_empty() || group.pods.iter().any(|pod| pod.created.is_none() || exempt.contains(&pod.key)) {
@@ -112,7 +118,8 @@ impl Scene<'_> {
             let mut residents = pinned.map(|pod| RunTime::of(pod, now)).collect_vec();
             residents.extend(host.expected.as_ref().map(|_| RunTime::UNKNOWN));
             // They can be moved when the others have ended.
-            let can_ride = !residents.is_empty() && !group.pods.iter().any(|pod| is_pinned(self.snapshot, pool, pod, now));
+            let can_ride =
+                !residents.is_empty() && !group.pods.iter().any(|pod| is_pinned(self.snapshot, pool, pod, now));
             let together = unserved.min(self.copies_on(applicants.group, host));
             if host.price <= worth.times(together as f64) {
                 unserved -= together;
@@ -140,7 +147,8 @@ impl Scene<'_> {
     /// How many pods of a group the host has room for, at most.
     fn copies_on(&self, group: usize, host: &Host<'_>) -> usize {
         let group = &self.groups[group];
-        let requests = group.shape.requests.iter().filter(|&(name, amount)| amount > 0 && host.allocatable.contains(name));
+        let requests =
+            group.shape.requests.iter().filter(|&(name, amount)| amount > 0 && host.allocatable.contains(name));
         let taken = |name| host.pods.iter().map(|pod| pod.shape.requests.get(name)).fold(0, i64::saturating_add);
         let by_room = requests.map(|(name, amount)| host.allocatable.get(name).saturating_sub(taken(name)) / amount);
         let by_devices = group.device_need.map(|_| accelerators(host).max(1));

@@ -47,7 +47,8 @@ impl RunTime {
         for step in (0..STEPS).map(|index| FIRST_STEP * 1.5_f64.powi(index)) {
             let step = step.min(self.left - start).max(0.0);
             let middle = start + step / 2.0;
-            total += step * self.outlasts(middle) * others.iter().map(|other| 1.0 - other.outlasts(middle)).product::<f64>();
+            total +=
+                step * self.outlasts(middle) * others.iter().map(|other| 1.0 - other.outlasts(middle)).product::<f64>();
             start += step;
         }
         total

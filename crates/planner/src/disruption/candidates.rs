@@ -8,7 +8,7 @@ use tenon_api::{
     nodeclaim::{DISRUPTION_REASON, DRIFTED, INITIALIZED, REBOOTING},
     nodepool::ConsolidationPolicy,
 };
-use tenon_model::{Machine, NodeClaim, NodePool, Pod, Snapshot};
+use tenon_model::{Machine, NodeClaim, NodePool, Pod, Snapshot, gang::Gangs};
 
 use super::{Allowances, Decision, Reason, Settings, Stay, Terms, View, why_pod_stays};
 use crate::{Options, wanted::is_leaving};
@@ -22,6 +22,7 @@ pub(super) struct Candidate<'a> {
     pub pods: Vec<&'a Pod>,
     pub drifted_since: Option<Timestamp>,
     pub terms: Terms,
+    pub hosts_a_gang: bool,
 }
 
 impl Candidate<'_> {
@@ -60,10 +61,10 @@ pub(super) fn find<'a>(view: View<'a>, decision: &mut Decision) -> Vec<Candidate
         Some(claim) => claim.is_managed(),
         None => settings.is_rehearsal && machine.label(keys::NODE_POOL).is_some(),
     };
-    let mut candidates = Vec::new();
+    let (mut candidates, gangs) = (Vec::new(), snapshot.gangs());
     for machine in fleet.machines.iter().filter(is_ours) {
         let is_due = stages.due.contains_key(name_of(machine));
-        let exam = Exam { snapshot, settings, machine: *machine, pods: fleet.pods_on(machine), is_due };
+        let exam = Exam { snapshot, settings, gangs: &gangs, machine: *machine, pods: fleet.pods_on(machine), is_due };
         match exam.pool(options).and_then(|pool| exam.candidate(pool)) {
             Ok(candidate) => candidates.push(candidate),
             Err(stay) => drop(decision.stays.insert(name_of(machine).to_owned(), stay)),
@@ -75,6 +76,7 @@ pub(super) fn find<'a>(view: View<'a>, decision: &mut Decision) -> Vec<Candidate
 struct Exam<'a, 'e> {
     snapshot: &'a Snapshot,
     settings: &'e Settings,
+    gangs: &'e Gangs<'a>,
     machine: Machine<'a>,
     pods: &'e [&'a Pod],
     /// Its replacement is paid for already. It had waited when that was decided, and the move itself may bring it pods.
@@ -125,7 +127,12 @@ impl<'a> Exam<'a, '_> {
             (Some(terms), _) => (Reason::Drifted, terms),
             (None, reason) => within_budget(reason?),
         };
-        Ok(Candidate { name: name_of(&self.machine), machine: self.machine, pool, reason, pods, drifted_since, terms })
+        let (name, hosts_a_gang) = (name_of(&self.machine), self.gang_member(&pods).is_some());
+        Ok(Candidate { name, machine: self.machine, pool, reason, pods, drifted_since, terms, hosts_a_gang })
+    }
+
+    fn gang_member(&self, pods: &[&Pod]) -> Option<Stay> {
+        pods.iter().find_map(|pod| Some(Stay::InGang { pod: pod.key.clone(), gang: self.gangs.of(pod)?.id.clone() }))
     }
 
     fn consolidation(&self, pool: &NodePool, pods: &[&Pod]) -> Result<Reason, Stay> {
@@ -136,6 +143,9 @@ impl<'a> Exam<'a, '_> {
         let quiet = disruption.consolidate_after.get().ok_or(Stay::NeverConsolidated)?.max(self.settings.settle_time);
         if !pods.is_empty() && disruption.consolidation_policy == ConsolidationPolicy::WhenEmpty {
             return Err(Stay::OnlyWhenEmpty);
+        }
+        if let Some(stay) = self.gang_member(pods) {
+            return Err(stay);
         }
         let adopted = self.machine.claim.and_then(|claim| claim.annotation(keys::ADOPTED)?.parse().ok());
         let waits = [

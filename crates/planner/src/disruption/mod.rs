@@ -111,7 +111,8 @@ pub struct Move {
     pub onto: Vec<Placement>,
     /// Every pod that is evicted.
     pub pods: Vec<ObjectKey>,
-    /// The replacement can only come once the node is gone: its reservation is full, or its pool is static.
+    /// The replacement can only come once the node is gone: it needs its place in a reservation, a static pool or
+    /// a FleetLimit, or it is for a gang.
     pub terminate_first: bool,
 }
 

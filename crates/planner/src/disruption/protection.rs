@@ -15,9 +15,16 @@ pub enum Protection {
     SeveralBudgets(String, String),
     #[error("runs on a GPU and belongs to no ReplicaSet, so evicting it could lose its work")]
     GpuWork,
+    #[error("is one of a group of pods and belongs to no ReplicaSet, so evicting it could lose the work of all")]
+    GangMember,
 }
 
 impl Protection {
+    /// Whether it guards a job, which ends by itself.
+    pub fn is_work(&self) -> bool {
+        matches!(self, Self::GpuWork | Self::GangMember)
+    }
+
     /// Whether the Eviction API enforces it, so that a drain need not.
     pub fn is_budget(&self) -> bool {
         matches!(self, Self::Budget(_) | Self::SeveralBudgets(..))
@@ -37,9 +44,9 @@ pub fn why_pod_stays(snapshot: &Snapshot, pool: Option<&NodePool>, pod: &Pod, no
         return None;
     }
     let is_spared = !pod.may_be_moved() && pool.and_then(|pool| pool.annotation(keys::EVICT_GPU_JOBS)) != Some("true");
-    (is_spared && uses_accelerator(pod) && !pod.is_owned_by("ReplicaSet"))
-        .then_some(Protection::GpuWork)
-        .or_else(|| budget_against(snapshot, pod))
+    let work = uses_accelerator(pod).then_some(Protection::GpuWork);
+    let work = work.or((!pod.memberships.is_empty()).then_some(Protection::GangMember));
+    work.filter(|_| is_spared && !pod.is_owned_by("ReplicaSet")).or_else(|| budget_against(snapshot, pod))
 }
 
 pub(super) fn uses_accelerator(pod: &Pod) -> bool {

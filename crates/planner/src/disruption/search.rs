@@ -205,10 +205,30 @@ impl<'a> Search<'_, 'a> {
             return self.remove(target, in_place);
         }
         match self.trial(&[target], STEPS_PER_TRIAL / 4).replace(Reason::Drifted) {
+            // A gang's new node must be near its others, which the code that serves gangs sees to.
+            Ok(_) if target.candidate.hosts_a_gang => self.remove(target, in_place),
             Ok(success) => self.accept(&[target], success),
             Err(_) if self.frees_its_own_slot(target) => self.remove(target, in_place),
-            Err(stay) => drop(self.decision.stays.insert(target.candidate.name.to_owned(), stay)),
+            Err(stay) => match self.limits_left_if_it_goes_first(target) {
+                Some(left) => {
+                    self.remove(target, in_place);
+                    self.state.left = left;
+                }
+                None => drop(self.decision.stays.insert(target.candidate.name.to_owned(), stay)),
+            },
         }
+    }
+
+    /// What the limits leave to other moves, if the node's own part of its FleetLimits is enough for its replacement.
+    fn limits_left_if_it_goes_first(&self, target: &Target<'a>) -> Option<Vec<i64>> {
+        let share = self.scene.limits.fleet_share_of(self.scene.sites.host(target.site), self.scene.snapshot);
+        if share.is_empty() {
+            return None;
+        }
+        let mut state = self.state.clone();
+        share.into_iter().for_each(|(limit, amount)| state.left[limit] = state.left[limit].saturating_add(amount));
+        let after = Trial { state: &state, ..self.trial(&[target], STEPS_PER_TRIAL / 4) }.replace(Reason::Drifted);
+        Some(self.state.left.iter().zip(&after.ok()?.state.left).map(|(now, then)| *now.min(then)).collect())
     }
 
     /// Whether the node holds a slot of a reservation into which its pool could launch a node for its pods again.

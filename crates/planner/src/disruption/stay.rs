@@ -3,7 +3,7 @@
 use std::sync::Arc;
 
 use jiff::Timestamp;
-use tenon_model::{ObjectKey, Price};
+use tenon_model::{ObjectKey, Price, gang::GangId};
 
 use super::{Protection, Reason};
 use crate::Refusal;
@@ -36,6 +36,8 @@ pub enum Stay {
     Adopted(Timestamp),
     #[error("pod {pod} {protection}")]
     Protected { pod: ObjectKey, protection: Protection },
+    #[error("pod {pod} belongs to {gang}, whose members are not moved to save money")]
+    InGang { pod: ObjectKey, gang: GangId },
     #[error("the disruption budgets of its NodePool allow no further node to go as {0:?} now")]
     Budget(Reason),
     #[error("pod {pod} would have nowhere to go{}", .refusal.as_ref().map(|why| format!(": {why}")).unwrap_or_default())]
@@ -63,6 +65,7 @@ impl Stay {
             | Self::OnlyWhenEmpty
             | Self::Unsettled(_)
             | Self::Adopted(_)
+            | Self::InGang { .. }
             | Self::Stranded { .. }
             | Self::NoSaving(_)
             | Self::SpotDiversity { .. }

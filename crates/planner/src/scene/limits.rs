@@ -127,6 +127,12 @@ impl<'a> Limits<'a> {
         })
     }
 
+    /// What a host takes of FleetLimits, which it gives back only once it has gone.
+    pub(crate) fn fleet_share_of(&self, host: &Host<'_>, snapshot: &Snapshot) -> Vec<(usize, i64)> {
+        let shares = self.all.iter().map(|limit| limit.taken_of_fleet(snapshot, std::slice::from_ref(host)));
+        shares.enumerate().filter(|&(_, share)| share > 0).collect()
+    }
+
     pub(crate) fn is_empty(&self) -> bool {
         self.all.is_empty()
     }

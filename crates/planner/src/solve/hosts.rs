@@ -120,7 +120,7 @@ impl Solver<'_, '_> {
     fn place_on_other_hosts(&mut self, pods: &mut Vec<PodRef>, bought: &SiteSet) {
         let mut run = self.start_run(pods[0].group);
         run.hosts.difference_with(bought);
-self.keep_worthwhile(&mut run, pods.len(), false);
+        self.keep_worthwhile(&mut run, pods.len(), false);
         let fits = |&&pod: &&PodRef| {
             let attempt = self.attempt(pod.group, self.scene.groups[pod.group].all_preferences());
             let region = self.regions(pod.group, &attempt).swap_remove(0);
@@ -133,7 +133,7 @@ self.keep_worthwhile(&mut run, pods.len(), false);
     fn place_as_bought(&mut self, pods: &mut Vec<PodRef>, slots: &mut BTreeMap<usize, usize>) -> bool {
         let mut run = self.start_run(pods[0].group);
         run.hosts.intersect_with(&self.scene.sites.those(slots.keys().copied()));
-self.keep_worthwhile(&mut run, pods.len(), true);
+        self.keep_worthwhile(&mut run, pods.len(), true);
         let mut placed = 0;
         while let Some(&pod) = pods.get(placed).filter(|_| !run.hosts.is_clear()) {
             let found = (0..=self.scene.groups[pod.group].all_preferences()).rev().any(|preferences| {

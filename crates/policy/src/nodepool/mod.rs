@@ -9,9 +9,9 @@ use tenon_api::{
     self as api, Condition, ConditionStatus, Conditions,
     condition::{AWAITING_RECONCILIATION, READY},
     keys,
-    nodepool::{LAUNCHES_ALLOWED, NODE_CLASS_READY, NODE_REGISTRATION_HEALTHY, VALIDATION_SUCCEEDED},
+    nodepool::{LAUNCHES_ALLOWED, NODE_CLASS_READY, NODE_REGISTRATION_HEALTHY, PRICE_PER_HOUR, VALIDATION_SUCCEEDED},
 };
-use tenon_model::{Invalid, Machine, NodePool, Resources, Snapshot};
+use tenon_model::{Invalid, Machine, NodePool, Price, Resources, Snapshot};
 
 pub use self::hash::{HASH_VERSION, adopt, hash, needs_adopting};
 use self::validate::validate;
@@ -36,6 +36,7 @@ pub fn update(
     annotations.insert(keys::NODE_POOL_HASH_VERSION.to_owned(), HASH_VERSION.to_owned());
     annotations.remove(keys::BRAKE);
     annotations.extend(brake.ledger.annotation().map(|text| (keys::BRAKE.to_owned(), text)));
+    annotations.insert(PRICE_PER_HOUR.to_owned(), format!("{:.3}", price(&pool.name, machines).dollars()));
 
     let usage = usage(&pool.name, machines);
     let class = snapshot.node_classes.get(pool.class_name());
@@ -72,6 +73,12 @@ fn set_conditions(pool: &mut api::NodePool, conditions: Vec<Condition>, now: Tim
 pub fn obstacle(snapshot: &Snapshot, pool: &NodePool) -> Option<String> {
     let conditions = [validation(validate(pool)), class_readiness(snapshot, pool)];
     conditions.into_iter().find(|condition| !condition.is_true()).map(|it| format!("it is not ready: {}", it.message))
+}
+
+/// The sum of what its NodeClaims say, so that the two columns agree.
+fn price(pool: &str, machines: &[Machine]) -> Price {
+    let claims = machines.iter().filter_map(|it| it.claim).filter(|claim| claim.pool_name() == Some(pool));
+    claims.filter_map(|claim| claim.annotation(PRICE_PER_HOUR)?.parse().ok()).map(Price::from_dollars).sum()
 }
 
 fn usage(pool: &str, machines: &[Machine]) -> Resources {

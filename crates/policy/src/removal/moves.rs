@@ -122,8 +122,11 @@ impl Maker<'_> {
             Some((Arc::clone(claim), pods.map(|pod| Record::mark(pod)).collect()))
         };
         let members = names.iter().map(member).collect::<Option<_>>()?;
-        let has_limits =
-            |node: &NewNode| self.snapshot.node_pools.get(&node.pool).is_some_and(|pool| !pool.limits.is_empty());
+        let has_limits = |node: &NewNode| {
+            let pool = self.snapshot.node_pools.get(&node.pool).map(|pool| &**pool);
+            pool.is_some_and(|pool| !pool.limits.is_empty())
+                || self.snapshot.fleet_limits.values().any(|limit| limit.selects(pool))
+        };
         let record = Record {
             version: Record::VERSION,
             id: names.first()?.clone() + &format!("-{}", self.now.as_millisecond()),

@@ -158,8 +158,7 @@ impl Bench<'_> {
             .pods
             .iter()
             .filter_map(|pod| Some((pod, why_pod_stays(self.snapshot, review.pool, pod, self.alarm.now)?)));
-        let holder =
-            protected.min_by_key(|(_, protection)| (*protection != Protection::GpuWork, protection.is_budget()));
+        let holder = protected.min_by_key(|(_, protection)| (!protection.is_work(), protection.is_budget()));
         match (wish.deadline, holder) {
             (Some(deadline), holder) => self.meet_deadline(review, wish, deadline, holder),
             (None, Some((pod, protection))) => self.wait_for(review, wish, pod, protection),
@@ -214,7 +213,7 @@ impl Bench<'_> {
             return Ruling::Stay(wish.clone(), Obstacle::AwaitsTurn { pod: pod.key.clone(), protection });
         }
         // A service never ends by itself, so closing its node would gain nothing.
-        if period.is_none() && wish.cause == Cause::Drift && protection != Protection::GpuWork {
+        if period.is_none() && wish.cause == Cause::Drift && !protection.is_work() {
             return Ruling::Stay(wish.clone(), Obstacle::Protected { pod: pod.key.clone(), protection });
         }
         // A pod that arrived while the node had given way to another gets the whole period too.
