@@ -1,8 +1,8 @@
 //! The commands that read a live cluster: `explain`, `plan --from-cluster` and `doctor`.
 
-use std::time::Duration;
+use std::{collections::BTreeSet, time::Duration};
 
-use tenon_testbed::{Boot, Driver, Object, TestBed, Value, json, run};
+use tenon_testbed::{Boot, Driver, Object, TestBed, Value, eventually, json, run, stays};
 
 use crate::manifests::{claim_pod, cpu_pod, deployment, pool};
 use crate::setup;
@@ -18,7 +18,7 @@ const READER: &str = "
  subjects: [{kind: ServiceAccount, name: reader, namespace: default}]}
 ";
 
-fn assert_says(text: &str, phrases: &[&str]) {
+pub(crate) fn assert_says(text: &str, phrases: &[&str]) {
     for phrase in phrases {
         assert!(text.contains(phrase), "{phrase:?} is not in:\n{text}");
     }
@@ -73,8 +73,71 @@ async fn explain_and_plan_answer_with_read_access_alone() {
     bed.wait("nodeclaim", claim.name(), |claim| claim.is("Initialized")).await;
     bed.wait_bound("job").await;
     assert_says(&explain(&format!("node/{node}")), &["It stays: pod default/job runs on a GPU", "It runs job"]);
+    assert_says(&explain("ec2nodeclass/default"), &["gpu"]);
+    let status: Value = serde_json::from_str(&tenon(&["status", "--no-aws", "-o", "json"]).success()).unwrap();
+    let fields = ["name", "nodePool", "instanceType", "pricePerHour", "gpus", "gpusUsed"];
+    assert_eq!(json!(fields.map(|it| &status["nodes"][0][it])), json!([node, "gpu", "g4dn.xlarge", 0.526, 1, 1]));
+    bed.kubectl(&["cordon", node]).success();
+    assert_says(&explain(&format!("node/{node}")), &["cordon"]);
+    bed.kubectl(&["uncordon", node]).success();
     let consolidated = tenon(&["plan", "--from-cluster", "--consolidate", "--no-aws"]).stdout;
     assert_says(&consolidated, &[node, "Nothing to consolidate. The pools' nodes cost $0.526 an hour"]);
+}
+
+/// Each edit is previewed, applied and undone. The pool's budget is 0, so no node is replaced meanwhile.
+#[tokio::test]
+async fn the_preview_of_an_edit_names_the_nodes_that_then_drift() {
+    let bed = setup().driver(Driver::NvidiaDra).start().await;
+    let mut pool = pool("gpu", &["g4dn", "m6i"]);
+    pool["spec"]["disruption"]["budgets"] = json!([{"nodes": "0"}]);
+    let mut large = cpu_pod("large");
+    large["spec"]["nodeSelector"] = json!({"karpenter.k8s.aws/instance-family": "m6i"});
+    bed.apply_all(&[pool, claim_pod("job", "one-gpu"), large]).await;
+    tokio::join!(bed.wait_bound("job"), bed.wait_bound("large"));
+
+    let machine = |spec: Value| ("nodepool", "gpu", json!({"template": {"spec": spec}}));
+    let class = |spec: Value| ("ec2nodeclass", "default", spec);
+    let family = json!([{"key": "karpenter.k8s.aws/instance-family", "operator": "In", "values": ["m6i"]}]);
+    let edits = [
+        (("nodepool", "gpu", json!({"weight": 5, "limits": {"cpu": "1"}})), 0),
+        (("nodepool", "gpu", json!({"template": {"metadata": {"labels": {"team": "a"}}}})), 2),
+        (machine(json!({"requirements": family})), 1),
+        (machine(json!({"taints": [{"key": "team", "effect": "NoSchedule"}]})), 2),
+        (machine(json!({"terminationGracePeriod": "1h"})), 2),
+        (class(json!({"tags": {"team": "a"}})), 2),
+        (class(json!({"kubelet": {"maxPods": 20}})), 2),
+        (class(json!({"instanceStorePolicy": "RAID0"})), 2),
+        (class(json!({"amiSelectorTerms": [{"alias": "al2023@v20260102"}]})), 2),
+        (class(json!({"subnetSelectorTerms": [{"tags": {"karpenter.sh/discovery": "*"}}]})), 0),
+    ];
+    let file = bed.folder().join("edited.json");
+    for ((kind, name, spec), count) in edits {
+        let (stored, patch) = (bed.get(kind, name).await, json!({"spec": spec}));
+        let edit = ["patch", kind, name, "--type=merge", "--dry-run=client", "-o", "json", "-p", &patch.to_string()];
+        std::fs::write(&file, bed.kubectl(&edit).success()).unwrap();
+        let preview = |flags: &[&str]| -> Value {
+            let plan = [&["plan", "--from-cluster", "-o", "json", "-f", file.to_str().unwrap()], flags].concat();
+            serde_json::from_str(&bed.tenon(&plan).success()).unwrap()
+        };
+        let plan = preview(&[]);
+        let named: BTreeSet<_> = plan.items("/drift").iter().map(|it| it.text("/node").to_owned()).collect();
+        assert_eq!(named.len(), count, "{patch}: {plan}");
+        assert!(plan.items("/drift").iter().all(|it| it["heldBy"].is_string()), "{plan}");
+        if patch.to_string().contains("SelectorTerms") {
+            assert!(preview(&["--no-aws"]).items("/warnings").iter().any(|it| it["reason"] == "DriftUnknown"));
+        }
+
+        let drifted = async || -> BTreeSet<_> {
+            let claims = bed.list("nodeclaims").await;
+            claims.iter().filter(|it| it.is("Drifted")).map(|it| it.text("/status/nodeName").to_owned()).collect()
+        };
+        bed.patch(kind, name, patch.clone()).await;
+        eventually(&format!("the nodes of the preview drift by {patch}"), async || drifted().await == named).await;
+        stays("no other node does", 1, async || drifted().await == named).await;
+        let undo = json!([{"op": "replace", "path": "/spec", "value": stored["spec"]}]).to_string();
+        bed.kubectl(&["patch", kind, name, "--type=json", "-p", &undo]).success();
+        eventually("the drift is undone", async || drifted().await.is_empty()).await;
+    }
 }
 
 fn faults(bed: &TestBed) -> (Option<i32>, String) {

@@ -298,23 +298,6 @@ async fn renewal_never_costs_a_running_pod() {
 }
 
 #[tokio::test]
-async fn drift_waits_for_a_job_no_longer_than_the_grace_period() {
-    let bed = quick().start().await;
-    let mut pool = pool_of("timed", &["g4dn.xlarge"]);
-    pool["spec"]["template"]["spec"]["terminationGracePeriod"] = json!("15s");
-    let mut job = claim_pod("job", "one-gpu");
-    job["spec"]["terminationGracePeriodSeconds"] = json!(1);
-    bed.apply_all(&[pool, job]).await;
-    let node = bed.wait_bound("job").await;
-
-    bed.patch("nodepool", "timed", json!({"spec": {"template": {"metadata": {"labels": {"new": "true"}}}}})).await;
-    bed.wait_event(node.name(), "Drifted: NodePoolDrifted").await;
-    stays("the job runs on", 3, async || !bed.get("pod", "job").await.is_deleting()).await;
-    bed.wait_gone("pod", "job").await;
-    bed.wait_gone("node", node.name()).await;
-}
-
-#[tokio::test]
 async fn a_full_reservation_takes_a_new_image_by_terminating_first() {
     let bed = quick().env("AMI_REFRESH_INTERVAL", "2s").start().await;
     let reservation = bed.aws.add_reservation("g5.xlarge", "us-east-1a", 1);

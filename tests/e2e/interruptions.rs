@@ -68,7 +68,7 @@ async fn maintenance_drains_a_node(bed: &TestBed) {
 }
 
 async fn a_failed_status_check_ends_a_node(bed: &TestBed) {
-    let old = serve(bed, pool("impaired", &["g4dn"]), protected).await;
+    let old = serve(bed, pool("impaired", &["g4dn"]), |pod| pod).await;
     bed.aws.change(&old.id, |it| it.host_impaired_since = Some(Timestamp::now() - Duration::from_mins(2)));
     wait_replaced(bed, &old, "host fails EC2's status check").await;
 }
@@ -76,7 +76,7 @@ async fn a_failed_status_check_ends_a_node(bed: &TestBed) {
 #[tokio::test]
 async fn word_from_aws_replaces_a_node() {
     let bed = setup().driver(Driver::NvidiaDra).set("settings.interruptionQueue=demo").env("SWEEP_INTERVAL", "2s");
-    let bed = bed.start().await;
+    let bed = bed.set("settings.featureGates.nodeRepair=true").start().await;
     tokio::join!(
         a_spot_warning_launches_the_replacement_at_once_and_elsewhere(&bed),
         a_stopped_instance_is_not_held_by_its_pods(&bed),

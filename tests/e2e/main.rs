@@ -14,6 +14,7 @@ mod differential;
 mod disruption;
 mod failing_nodes;
 mod faults;
+mod guides;
 mod headroom;
 mod interruptions;
 mod launches;

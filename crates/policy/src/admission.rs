@@ -15,9 +15,7 @@ use std::{
 use itertools::Itertools;
 use tenon_api::{keys, nodeclaim::INITIALIZED};
 use tenon_catalog::Catalog;
-use tenon_model::{
-    Closure, Machine, Node, NodeClaim, NodePool, ObjectKey, Pod, PodShape, Price, Resources, Snapshot, Taint,
-};
+use tenon_model::{Closure, Machine, NodePool, ObjectKey, Pod, PodShape, Price, Snapshot};
 use tenon_planner::{
     Options,
     admission::{Prices, is_lasting, is_pinned, paying_pool},
@@ -26,7 +24,7 @@ use tenon_planner::{
 
 use crate::{
     cost,
-    opening::View,
+    opening::{View, room::Room},
     purpose::{Opening, Purpose},
     removal::record::Record,
     time::elapsed,
@@ -94,7 +92,7 @@ pub fn steps<'a>(view: &View<'a>, catalog: &Catalog, worths: &Worths) -> Steps<'
         let price = cost::price_of(&machine, catalog);
         let is_dear = worths.cheapest_like(&machine, catalog).is_some_and(|cheapest| price > cheapest.times(DEAR));
         let pool = paying_pool(view.snapshot, &machine).filter(|_| is_dear && !spoken_for.contains(machine.name()));
-        let site = pool.map(|pool| Site { view, claim, node, pool, price, pods: (view.pods_on)(&node.name) });
+        let site = pool.map(|pool| Site { view, room: Room::of(view, claim, node), pool, price });
         let planned = view.placements.pods_for(&claim.name).iter().filter_map(|key| view.snapshot.pods.get(key));
         let planned = planned.filter(|pod| pod.is_pending()).cloned().collect_vec();
         let site = match site.map(|site| (site.is_at_risk(worths, is_accelerated(&machine, catalog)), site)) {
@@ -140,11 +138,9 @@ fn spoken_for(view: &View<'_>, catalog: &Catalog) -> BTreeSet<String> {
 /// A dear node that is paid for only while it has pods.
 struct Site<'a, 'v> {
     view: &'v View<'a>,
-    claim: &'a NodeClaim,
-    node: &'a Node,
+    room: Room<'a>,
     pool: &'a NodePool,
     price: Price,
-    pods: Vec<Arc<Pod>>,
 }
 
 impl Site<'_, '_> {
@@ -154,14 +150,14 @@ impl Site<'_, '_> {
 
     /// Whether a new pod could make it live longer at a loss. An error holds the pods whose worth that turns on.
     fn is_at_risk(&self, worths: &Worths, is_accelerated: bool) -> Result<bool, Vec<Arc<Pod>>> {
-        let work = self.pods.iter().filter(|pod| pod.is_reschedulable());
+        let work = self.room.pods.iter().filter(|pod| pod.is_reschedulable());
         let (services, jobs): (Vec<_>, Vec<_>) = work.clone().partition(|pod| is_lasting(pod));
         // A cordon would keep kube-scheduler from making room for a pod that can get no node.
         let is_outranked =
             work.clone().any(|pod| Some(pod.shape.priority.unwrap_or(0)) < self.view.placements.stranded_priority);
         // Pods without accelerators can mostly be moved, so consolidation mends what the scheduler does with them.
         let runs_jobs = is_accelerated
-            || self.node.is_closed_for(Closure::Cost) && services.is_empty()
+            || self.room.node.is_closed_for(Closure::Cost) && services.is_empty()
             || jobs.iter().any(|pod| pod.asks_not_to_be_disrupted(self.view.now));
         if !runs_jobs || is_outranked || services.iter().any(|pod| self.is_pinned(pod)) {
             return Ok(false);
@@ -175,48 +171,17 @@ impl Site<'_, '_> {
         Ok(earned.is_some_and(|earned| earned.times(DEAR) < self.price))
     }
 
-    /// Whether the node has the labels, taints and resources for some pods, besides those that it runs.
-    fn fits<'p>(&self, pods: impl Iterator<Item = &'p Arc<Pod>> + Clone) -> bool {
-        let (node, mut requests) = (self.node, Resources::default());
-        self.pods.iter().filter(|pod| !pod.is_finished()).for_each(|pod| requests.add(&pod.shape.requests));
-        pods.clone().for_each(|pod| requests.add(&pod.shape.requests));
-        let is_welcome = |pod: &Arc<Pod>| {
-            let mut taints =
-                node.taints.iter().filter(|taint| **taint != Taint::cordon() && self.claim.is_initialized());
-            pod.shape.selects_node(&node.name, &node.labels)
-                && !taints.any(|taint| taint.repels(&pod.shape.tolerations))
-        };
-        // A resource that the node does not list may yet come with a driver, or be served by DRA.
-        let has_room = |(name, amount)| !node.allocatable.contains(name) || amount <= node.allocatable.get(name);
-        pods.into_iter().all(is_welcome) && requests.iter().all(has_room)
-    }
-
     fn has_waited_enough(&self, planned: &[Arc<Pod>]) -> bool {
-        let initialized = self.claim.condition(INITIALIZED).filter(|it| it.is_true()).map(|it| it.since());
+        let initialized = self.room.claim.condition(INITIALIZED).filter(|it| it.is_true()).map(|it| it.since());
         let oldest = planned.iter().filter_map(|pod| pod.created).min();
         initialized.is_some_and(|since| elapsed(since.max(oldest.unwrap_or(since)), self.view.now) >= LONGEST_WAIT)
     }
 
-    /// Only kube-scheduler can allocate claims, bind volumes and weigh rules between pods.
+    /// A spread turns on pods that are bound elsewhere meanwhile.
     fn can_bind(&self, planned: &[Arc<Pod>]) -> bool {
-        let is_plain = |pod: &Arc<Pod>| {
-            let PodShape { claims, affinity, anti_affinity, spreads, host_ports, requests, .. } = &*pod.shape;
-            let has_rules =
-                !(affinity.is_empty() && anti_affinity.is_empty() && spreads.is_empty() && host_ports.is_empty());
-            let needs_more = !claims.is_empty() || pod.all_volume_claims().next().is_some();
-            let is_served = requests.iter().all(|(name, _)| self.node.allocatable.contains(name));
-            is_served && !has_rules && !needs_more && !pod.has_own_scheduler && pod.memberships.is_empty()
-        };
-        let is_open_otherwise = self.claim.is_initialized()
-            && self.node.is_ready()
-            && !self.node.stays_cordoned()
-            && !self.node.is_closed_for(Closure::Turn);
-        let is_unguarded = self.pods.iter().all(|pod| pod.shape.anti_affinity.is_empty());
-        !planned.is_empty()
-            && is_open_otherwise
-            && is_unguarded
-            && planned.iter().all(is_plain)
-            && self.fits(planned.iter())
+        !self.room.node.is_closed_for(Closure::Turn)
+            && planned.iter().all(|pod| pod.shape.spreads.is_empty())
+            && self.room.can_bind(planned, Closure::Cost)
     }
 }
 
@@ -243,7 +208,7 @@ impl<'a> Rivals<'a> {
             price.is_none_or(|price| price.times(DEAR) < site.price)
                 && planned.iter().all(|pod| pod.shape != rival.shape)
                 && site.is_pinned(rival)
-                && site.fits(planned.iter().filter(holds).chain([rival]))
+                && site.room.fits(planned.iter().filter(holds).chain([rival]))
         })
     }
 }

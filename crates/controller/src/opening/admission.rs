@@ -3,7 +3,7 @@
 use std::{collections::BTreeMap, sync::Arc, time::Duration};
 
 use async_trait::async_trait;
-use futures::{FutureExt, future::try_join_all};
+use futures::FutureExt;
 use tenon_model::{Closure, Pod, Snapshot};
 use tenon_planner::Options;
 use tenon_policy::{
@@ -12,23 +12,16 @@ use tenon_policy::{
     opening::{View, nominees},
 };
 use tokio::sync::Notify;
-use tracing::info;
 
-use super::open;
+use super::{bind, open};
 use crate::{
     Context, Result,
     cache::CATALOG,
     removal,
-    runtime::{
-        events::{Event, Subject},
-        jobs::Jobs,
-        reconciler::Reconciler,
-    },
+    runtime::{jobs::Jobs, reconciler::Reconciler},
     topics::PLANNED,
 };
 
-/// Lets the cache show a binding before the next is weighed.
-const AFTER_BINDING: Duration = Duration::from_secs(1);
 const WHILE_WAITING: Duration = Duration::from_secs(5);
 const AT_REST: Duration = Duration::from_mins(10);
 
@@ -69,7 +62,9 @@ impl Reconciler for Admission {
                     Step::Open(pods) => {
                         jobs.start("open", name, open(cx, node, Closure::Cost, nominees(&snapshot, &pods)))
                     }
-                    Step::Bind(pods) => jobs.start("bind", name, bind(cx, node, pods)),
+                    Step::Bind(pods) => {
+                        jobs.start("bind", name, bind(cx, node, pods, "so that cheaper pods do not take its room"))
+                    }
                 }
             }
             (steps.unpriced, steps.is_waiting)
@@ -112,14 +107,4 @@ impl Admission {
 
 async fn close(cx: Arc<Context>, node: String) -> Result<Duration> {
     removal::set_closed(&cx, &node, Closure::Cost, true).await.map(|()| Duration::ZERO)
-}
-
-async fn bind(cx: Arc<Context>, node: String, pods: Vec<Arc<Pod>>) -> Result<Duration> {
-    try_join_all(pods.iter().map(|pod| cx.api.bind(&pod.key, &pod.uid, &node))).await?;
-    for pod in &pods {
-        let message = format!("bound to {node}, which stays cordoned so that cheaper pods do not take its room");
-        cx.events.publish(Event::normal(Subject::pod(pod), "Scheduled", message));
-        info!(node, pod = %pod.key, "bound");
-    }
-    Ok(AFTER_BINDING)
 }

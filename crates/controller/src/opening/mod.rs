@@ -6,16 +6,20 @@ mod admission;
 use std::{sync::Arc, time::Duration};
 
 use async_trait::async_trait;
-use futures::future::join_all;
+use futures::future::{join_all, try_join_all};
 use k8s_openapi::api::core::v1 as core;
-use tenon_model::{Closure, ObjectKey};
+use tenon_model::{Closure, ObjectKey, Pod};
 use tenon_policy::opening::{Handovers, Queue, Replacement, Step, View, nominees};
 use tracing::{debug, info};
 
 pub(crate) use self::admission::Admission;
 use crate::{
     Context, Result, removal,
-    runtime::{jobs::Jobs, reconciler::Reconciler},
+    runtime::{
+        events::{Event, Subject},
+        jobs::Jobs,
+        reconciler::Reconciler,
+    },
     topics::{FILLING, PLANNED},
 };
 
@@ -25,6 +29,8 @@ const WHILE_HOLDING: Duration = Duration::from_millis(500);
 const WHILE_ALL_OPEN: Duration = Duration::from_mins(1);
 /// Nominations and nodes reach the scheduler by separate watches.
 const NOMINATION_LEAD: Duration = Duration::from_millis(50);
+/// Lets the cache show a binding before the next is weighed.
+const AFTER_BINDING: Duration = Duration::from_secs(1);
 
 #[derive(Default)]
 pub(crate) struct Opener {
@@ -75,6 +81,9 @@ impl Opener {
                 open(Arc::clone(cx), node.to_owned(), Closure::Turn, nominees(view.snapshot, pods)),
             );
         }
+        for (node, pods) in turns.bind {
+            jobs.start("bind", node, bind(Arc::clone(cx), node.to_owned(), pods, "until its spread pods are in place"));
+        }
         if turns.is_filling {
             cx.cache.announce(FILLING);
         }
@@ -118,6 +127,16 @@ async fn open(cx: Arc<Context>, node: String, closure: Closure, pods: Vec<Object
     removal::set_closed(&cx, &node, closure, false).await?;
     info!(node, ?closure, "opened");
     Ok(Duration::from_secs(1))
+}
+
+async fn bind(cx: Arc<Context>, node: String, pods: Vec<Arc<Pod>>, why_closed: &'static str) -> Result<Duration> {
+    try_join_all(pods.iter().map(|pod| cx.api.bind(&pod.key, &pod.uid, &node))).await?;
+    for pod in &pods {
+        let message = format!("bound to {node}, which stays cordoned {why_closed}");
+        cx.events.publish(Event::normal(Subject::pod(pod), "Scheduled", message));
+        info!(node, pod = %pod.key, "bound");
+    }
+    Ok(AFTER_BINDING)
 }
 
 async fn close(cx: Arc<Context>, node: String) -> Result<Duration> {

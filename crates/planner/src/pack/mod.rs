@@ -4,7 +4,8 @@
 //!
 //! - [`exact`] solves a handful of items outright;
 //! - [`greedy`] packs any number of items in near-linear time;
-//! - [`search`] improves on that by rounding the linear program of [`simplex`], whose columns [`knapsack`] finds.
+//! - [`search`] improves on that by rounding the linear program of [`simplex`], whose columns [`knapsack`] finds;
+//! - [`slices`] does that piece by piece, where the kinds of item are too many for one program.
 //!
 //! Effort is counted in steps, never in time, so one problem always has one answer.
 
@@ -15,6 +16,7 @@ mod rates;
 mod reduce;
 mod search;
 mod simplex;
+mod slices;
 #[cfg(test)]
 mod tests;
 
@@ -82,8 +84,9 @@ pub(crate) fn solve(mut problem: Problem<'_>, steps: u64) -> Vec<Load> {
     let budget = Budget(Cell::new(0));
     let mut loads = Vec::new();
     for (demand, bins) in &parts {
-        // What earlier parts left unspent passes on.
-        budget.0.set(budget.0.get() + steps / parts.len() as u64);
+        // What earlier parts left unspent passes on. One with many kinds needs more, and has more to gain.
+        let share = if demand.len() > MOST_ROWS { 2 * steps } else { steps / parts.len() as u64 };
+        budget.0.set(budget.0.get() + share);
         let part = Part { problem: &problem, bins, budget: &budget };
         loads.extend(part.solve(demand).loads);
     }
@@ -135,7 +138,12 @@ impl Part<'_> {
         }
         let mut first = greedy::best(self, &start);
         first = exact::in_one_bin(self, &start).filter(|whole| whole.beats(&first)).unwrap_or(first);
-        if demand.len() > MOST_ROWS || self.budget.is_spent() { first } else { search::improve(self, &start, first) }
+        match demand.len() {
+            _ if self.budget.is_spent() => first,
+            ..=MOST_ROWS => search::improve(self, &start, first),
+            kinds if kinds <= slices::MOST_KINDS => slices::improve(self, first),
+            _ => first,
+        }
     }
 
     fn bin(&self, bin: usize) -> &BinType {

@@ -2,6 +2,10 @@ use super::*;
 
 /// Items are counts and sizes; bins are costs and room, and each takes one of the only limit.
 fn pack(items: &[(u32, [i64; 2])], bins: &[(f64, [i64; 2])], most_bins: i64) -> (f64, u32) {
+    pack_in(5_000_000, items, bins, most_bins)
+}
+
+fn pack_in(steps: u64, items: &[(u32, [i64; 2])], bins: &[(f64, [i64; 2])], most_bins: i64) -> (f64, u32) {
     let bin = |(id, &(cost, room)): (usize, &(f64, [i64; 2]))| BinType {
         id,
         cost,
@@ -18,7 +22,8 @@ fn pack(items: &[(u32, [i64; 2])], bins: &[(f64, [i64; 2])], most_bins: i64) -> 
         ceiling: f64::INFINITY,
         confirm: &|_, _| true,
     };
-    let loads = solve(problem, 5_000_000);
+    let loads = solve(problem, steps);
+    assert!(loads.iter().map(|load| i64::from(load.times)).sum::<i64>() <= most_bins);
     for load in &loads {
         let mut room = bins[load.bin].1;
         load.filling.iter().for_each(|&(item, count)| consume(&mut room, &items[item].1, count.into()));
@@ -76,4 +81,15 @@ fn a_bargain_too_small_for_any_item_does_not_mislead() {
     let with_bargain: Vec<_> = real.into_iter().chain([(0.05, [1900, 500])]).collect();
     let (with, without) = (pack(&items, &with_bargain, i64::MAX).0, pack(&items, &real, i64::MAX).0);
     assert!(with <= 1.01 * without, "{with} against {without}");
+}
+
+#[test]
+fn too_many_kinds_for_one_program_are_improved_slice_by_slice() {
+    // 900 bins hold them, and first fit needs 1,100. The second dimension only tells the kinds apart.
+    let items: Vec<_> =
+        (0..50).flat_map(|kind| [(12, [51, kind]), (12, [27, kind]), (12, [26, kind]), (24, [23, kind])]).collect();
+    for most_bins in [i64::MAX, 1200] {
+        let (cost, packed) = pack_in(40_000_000, &items, &[(1.0, [100, 10_000])], most_bins);
+        assert!(packed == 3000 && cost <= 950.0, "{cost} for {packed} items");
+    }
 }

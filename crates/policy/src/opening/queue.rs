@@ -14,6 +14,7 @@ use tenon_planner::gang::Bookings;
 
 use super::{
     View, is_held,
+    spread::Spreads,
     turn::{FirstTurns, Place, State, due},
 };
 use crate::{
@@ -37,6 +38,8 @@ const SCHEDULER_LULL: Duration = Duration::from_millis(500);
 pub struct Turns<'a> {
     /// Each node to open now, with the pods that are planned for it.
     pub open: Vec<(&'a str, &'a [ObjectKey])>,
+    /// Each node that stays closed while pods are bound to it, with those.
+    pub bind: Vec<(&'a str, Vec<Arc<Pod>>)>,
     /// An open node still lacks its pods.
     pub is_filling: bool,
     /// A node opens within a moment.
@@ -71,8 +74,10 @@ impl Queue {
         queue.sort_by_key(|place| (place.purpose.planned, place.purpose.rank));
         let is_rival = |pod: &Arc<Pod>| pod.is_pending() && pod.request().is_none();
         let has_rivals = snapshot.pods.values().any(is_rival);
-        let mut turns = Turns::default();
-        for place in due(&queue, hold) {
+        let Spreads { due: bind, awaited_on } = Spreads::of(view, &queue);
+        let mut turns = Turns { is_pacing: !bind.is_empty(), bind, ..Turns::default() };
+        let is_pressed = queue.iter().any(|place| place.is_pressed(hold));
+        for place in due(&queue, hold).into_iter().filter(|place| is_pressed || !awaited_on.contains(place.node)) {
             // A group's scheduler binds nothing until all its nodes are open, so those cannot go one by one.
             let booking = place.claim.and_then(|claim| bookings.of_claim(snapshot.node_claims.get(claim)?));
             let is_booked = booking.is_some_and(|booking| booking.gang.request.is_some());

@@ -31,13 +31,18 @@ pub(super) enum State {
     Filling,
 }
 
+impl Place<'_> {
+    pub(super) fn is_pressed(&self, hold: Duration) -> bool {
+        matches!(self.state, State::Ready(waited) if waited >= hold * 2 / 3)
+    }
+}
+
 /// The nodes of `queue` to open now.
 ///
 /// The last third of a node's hold is kept for the ready nodes before it: from then on they stop waiting for those that
 /// are not ready, so that they can still open in order.
 pub(super) fn due<'a, 'b>(queue: &'a [Place<'b>], hold: Duration) -> Vec<&'a Place<'b>> {
-    let is_pressed = |place: &Place| matches!(place.state, State::Ready(waited) if waited >= hold * 2 / 3);
-    let pressed_up_to = queue.iter().rposition(is_pressed);
+    let pressed_up_to = queue.iter().rposition(|place| place.is_pressed(hold));
     let (mut due, mut awaited) = (Vec::new(), Vec::<&Purpose>::new());
     for (index, place) in queue.iter().enumerate() {
         let own = &place.purpose;

@@ -221,3 +221,45 @@ fn a_model_server_in_a_stateful_set_is_moved_once_it_says_that_it_may_be() {
         assert_eq!((are_gone(&sim, &old), sim.ready("model")), (moves, 1));
     }
 }
+
+#[test]
+fn a_rollout_at_a_fleet_limit_removes_each_node_first_and_one_beyond_it_removes_none() {
+    for (gpus, is_rolled) in [("2", true), ("1", false)] {
+        let sim = Sim::new();
+        sim.apply(&with_budget(small_gpus(), "1"));
+        let old = serve(&sim, 2);
+        sim.apply(&object("tenon.sh/v1alpha1", "FleetLimit", "all", json!({"limits": {"nvidia.com/gpu": gpus}})));
+        sim.release_image();
+        sim.throughout("the limit holds", hours(1), || sim.machines().len() <= 2);
+        assert_eq!((are_gone(&sim, &old), sim.ready("web")), (is_rolled, 2), "{gpus}");
+        assert_eq!(sim.launches().len(), if is_rolled { 4 } else { 2 });
+    }
+}
+
+#[test]
+fn a_gang_is_not_moved_to_save_money_and_keeps_its_zone_in_a_rollout() {
+    let sim = Sim::new();
+    sim.apply(&pool("gpu", &["g4dn.2xlarge"]));
+    let member =
+        annotated(annotated(gpu_pod("train", 1), "tenon.sh/same-zone", "true"), "karpenter.sh/do-not-disrupt", "false");
+    let member = merged(member, json!({"metadata": {"labels": {"scheduling.x-k8s.io/pod-group": "train"}}}));
+    let group = gang("coscheduling", &member, 2)
+        .into_iter()
+        .filter(|object| object["kind"] != "Pod" && object["kind"] != "Job");
+    sim.sell_out("g4dn.2xlarge", "us-east-1a");
+    sim.apply_all(&group.chain([deployment(&member, 2)]).collect::<Vec<_>>());
+    let old = sim.wait_ready("train", 2);
+
+    let cheaper = merged(
+        pool("gpu", &["g4dn.2xlarge", "g4dn.xlarge"]),
+        json!({"spec": {"disruption": {"consolidateAfter": "0s"}}}),
+    );
+    sim.apply(&with_budget(cheaper, "1"));
+    sim.advance(hours(1));
+    assert_eq!(sim.removals().len(), 0);
+
+    sim.release_image();
+    sim.wait("the rollout", hours(1), || are_gone(&sim, &old) && sim.ready("train") == 2);
+    let zones: Vec<_> = sim.machines().iter().map(|machine| machine.instance.zone.to_string()).collect();
+    assert_eq!(zones, [old[0].label("topology.kubernetes.io/zone"); 2]);
+}
