@@ -44,6 +44,10 @@ impl Reconciler for Interruptions {
         "interruption"
     }
 
+    fn is_urgent(&self) -> bool {
+        true
+    }
+
     fn wakes_on(&self) -> &'static [&'static str] {
         &[]
     }

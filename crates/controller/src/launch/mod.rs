@@ -47,6 +47,10 @@ impl Reconciler for Launcher {
         "launch"
     }
 
+    fn is_urgent(&self) -> bool {
+        true
+    }
+
     fn wakes_on(&self) -> &'static [&'static str] {
         &["NodeClaim", "EC2NodeClass", CATALOG]
     }

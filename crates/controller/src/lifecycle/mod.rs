@@ -30,6 +30,10 @@ impl Reconciler for Lifecycle {
         "lifecycle"
     }
 
+    fn is_urgent(&self) -> bool {
+        true
+    }
+
     fn wakes_on(&self) -> &'static [&'static str] {
         &["NodeClaim", "Node", "ResourceSlice", "DeviceTaintRule", "NodePool"]
     }

@@ -38,6 +38,10 @@ impl Reconciler for Admission {
         "admission"
     }
 
+    fn is_urgent(&self) -> bool {
+        true
+    }
+
     fn wakes_on(&self) -> &'static [&'static str] {
         &["Pod", "Node", "NodeClaim", "NodePool", CATALOG, PLANNED]
     }

@@ -53,6 +53,10 @@ impl Reconciler for Provisioner {
         "provisioner"
     }
 
+    fn is_urgent(&self) -> bool {
+        true
+    }
+
     fn wakes_on(&self) -> &'static [&'static str] {
         &[
             UNSCHEDULABLE_POD,

@@ -191,12 +191,8 @@ impl Disruption {
             (search.run(&|| context.ids.number()), options)
         };
         let ((decision, moves), options) = cx.clock.compute(search).await?;
-        let waits = decision.stays.values().filter_map(|stay| match stay {
-            Stay::Unsettled(end) | Stay::Adopted(end) => Some(*end),
-            _ => None,
-        });
         let rests = self.moved.values().map(|seen| after(*seen, REST_AFTER_MOVE));
-        self.pace.finish(now, cx.now(), waits.chain(rests).min());
+        self.pace.finish(now, cx.now(), &decision, !moves.is_empty(), rests.min());
         report::decision(cx, snapshot, &decision, &options, now);
         self.stays = decision.stays;
         Ok(moves)

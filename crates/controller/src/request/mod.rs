@@ -79,6 +79,10 @@ impl Reconciler for Requests {
         "provisioningrequest"
     }
 
+    fn is_urgent(&self) -> bool {
+        true
+    }
+
     fn wakes_on(&self) -> &'static [&'static str] {
         &["ProvisioningRequest", "PodTemplate", "NodeClaim", GANGS, UNSCHEDULABLE_POD]
     }

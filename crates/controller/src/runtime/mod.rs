@@ -1,6 +1,6 @@
 //! What every loop runs on. Nothing here knows about nodes.
 //!
-//! - [`reconciler`] drives a loop, and [`jobs`] runs its slow steps beside it, a `lane` for each.
+//! - [`reconciler`] drives a loop, and [`jobs`] runs its slow steps beside it, a `lane` for each. `share` bounds their cost.
 //! - [`api`] reads and writes objects, [`events`] publishes Events, and `loop_metrics` counts.
 //! - [`clock`] and [`ids`] are the only sources of time and chance.
 //! - [`leader`] decides which replica acts, and [`server`] answers probes and scrapes.
@@ -16,6 +16,7 @@ mod loop_metrics;
 pub(crate) mod rate;
 pub mod reconciler;
 pub(crate) mod server;
+pub(crate) mod share;
 
 use std::time::Duration;
 

@@ -10,8 +10,13 @@ use super::{
     backoff,
     jobs::{Failure, Jobs},
     loop_metrics::LoopMetrics,
+    share::{Share, with_busy_time},
 };
 use crate::{Context, Result};
+
+/// How much a loop may compute before it is held to its share of a core, and the longest that this delays a pass.
+const BURST: Duration = Duration::from_secs(3);
+const LONGEST_REST: Duration = Duration::from_secs(15);
 
 #[async_trait]
 pub trait Reconciler: Send {
@@ -21,7 +26,12 @@ pub trait Reconciler: Send {
     /// The kinds, and other topics of the cache, whose changes start a pass.
     fn wakes_on(&self) -> &'static [&'static str];
 
-    /// The least time between two passes, which bounds the loop's cost in a busy cluster.
+    /// Whether a pod can be waiting for it. Such a loop may take a twentieth of a core, and any other a two-hundredth.
+    fn is_urgent(&self) -> bool {
+        false
+    }
+
+    /// The least time between two passes.
     fn pause(&self) -> Duration {
         Duration::from_millis(100)
     }
@@ -40,23 +50,25 @@ pub(crate) async fn drive(cx: Arc<Context>, mut reconciler: Box<dyn Reconciler>)
     let report = |Failure { step, object, error }| {
         warn!(controller = name, step, object, %error, "step failed and will be tried again");
     };
+    let mut share = Share::new(if reconciler.is_urgent() { 20 } else { 200 }, BURST);
     loop {
         jobs.reap().into_iter().for_each(report);
         let start = Instant::now();
-        let outcome = reconciler.pass(&cx, &mut jobs).instrument(info_span!("pass", controller = name)).await;
-        let end = Instant::now();
+        let pass = reconciler.pass(&cx, &mut jobs).instrument(info_span!("pass", controller = name));
+        let (outcome, busy) = with_busy_time(pass).await;
+        let (end, rest) = (Instant::now(), share.spend(busy, LONGEST_REST));
         metrics.passed(end - start, outcome.is_ok());
         jobs.report_load();
         match outcome {
             Ok(wait) => {
                 failures = 0;
                 tokio::select! {
-                biased;
-                                    () = changes.notified() => {}
-                                    () = tokio::time::sleep(wait) => {}
-                                    failure = jobs.stirred(start) => failure.into_iter().for_each(report),
-                                }
-                sleep_until(end + reconciler.pause()).await;
+                    biased;
+                    () = changes.notified() => {}
+                    () = tokio::time::sleep(wait) => {}
+                    failure = jobs.stirred(start) => failure.into_iter().for_each(report),
+                }
+                sleep_until(end + reconciler.pause().max(rest)).await;
             }
             Err(error) => {
                 failures += 1;

@@ -125,15 +125,48 @@ pub(crate) fn running(nodes: usize, catalog: &Catalog) -> Snapshot {
             room("cpu") >= millicores.into() && room("memory") >> 20 >= mebibytes.into() && room("pods") >= 30
         };
         let known = by_price.iter().find(holds).expect("some type holds 30 small pods");
-        let mut labels = known.labels.to_map();
-        let own = [("karpenter.sh/nodepool", "main"), ("topology.kubernetes.io/zone", "us-east-1a")];
-        labels.extend(own.map(|(key, value)| (key.to_owned(), value.to_owned())));
-        let object = serde_json::json!({
-            "apiVersion": "v1", "kind": "Node",
-            "metadata": {"name": format!("node-{node}"), "labels": labels},
-            "status": {"allocatable": known.allocatable.to_api()},
-        });
-        let _ = writeln!(text, "---\n{object}");
+        running_node(&mut text, node, known);
+    }
+    load(&text)
+}
+
+fn running_node(text: &mut String, number: usize, known: &tenon_catalog::InstanceType) {
+    let mut labels = known.labels.to_map();
+    let own = [("karpenter.sh/nodepool", "main"), ("topology.kubernetes.io/zone", "us-east-1a")];
+    labels.extend(own.map(|(key, value)| (key.to_owned(), value.to_owned())));
+    let object = serde_json::json!({
+        "apiVersion": "v1", "kind": "Node",
+        "metadata": {"name": format!("node-{number}"), "labels": labels},
+        "status": {"allocatable": known.allocatable.to_api()},
+    });
+    let _ = writeln!(text, "---\n{object}");
+}
+
+/// Half-full nodes of one type, each with eight pods of a size of its own.
+pub(crate) fn half_full(nodes: usize, catalog: &Catalog) -> Snapshot {
+    let mut random = StdRng::seed_from_u64(4);
+    let known = catalog.instance_type(&load("").node_classes["default"].object, "m6i.4xlarge").expect("it is listed");
+    let mut text = String::new();
+    for node in 0..nodes {
+        let (millicores, mebibytes) = (random.random_range(800..1200), random.random_range(3000..4400));
+        let spec = format!("nodeName: node-{node}");
+        (0..8).for_each(|index| pod(&mut text, &format!("pod-{node}-{index}"), "", millicores, mebibytes, &spec));
+        running_node(&mut text, node, &known);
+    }
+    load(&text)
+}
+
+/// ProvisioningRequests of four one-GPU pods, each in one zone.
+pub(crate) fn requests(count: usize) -> Snapshot {
+    let worker = "{containers: [{name: main, image: app, resources: {limits: {nvidia.com/gpu: 1}}}]}";
+    let mut text = format!(
+        "---\n{{apiVersion: v1, kind: PodTemplate, metadata: {{name: worker}}, template: {{spec: {worker}}}}}\n"
+    );
+    let spec = "{provisioningClassName: best-effort-atomic-scale-up.autoscaling.x-k8s.io, parameters: {SameZone: 'true'}, \
+        podSets: [{count: 4, podTemplateRef: {name: worker}}]}";
+    for index in 0..count {
+        let kind = "apiVersion: autoscaling.x-k8s.io/v1, kind: ProvisioningRequest";
+        let _ = writeln!(text, "---\n{{{kind}, metadata: {{name: request-{index}}}, spec: {spec}}}");
     }
     load(&text)
 }

@@ -30,13 +30,17 @@ const WORKLOADS: [&str; 6] = ["two-pods", "inference", "llm-serving", "training"
 
 type Row = (&'static str, fn());
 
-const ROWS: [Row; 7] = [
+const ROWS: [Row; 11] = [
     ("mix-10000", || time_plan(&clusters::mixed_rules(10_000), &clusters::made_up_catalog())),
     ("mix-20000", || time_plan(&clusters::mixed_rules(20_000), &clusters::made_up_catalog())),
     ("different-10000-on-5000", || time_plan(&clusters::all_different(10_000, 5_000), &Catalog::builtin())),
     ("search-1000", || time_search(&clusters::running(1_000, &Catalog::builtin()), &settings())),
     ("search-5000", || time_search(&clusters::running(5_000, &Catalog::builtin()), &settings())),
     ("search-at-rest", time_search_at_rest),
+    ("consolidate-200", || time_rehearsal(200)),
+    ("consolidate-2000", || time_rehearsal(2_000)),
+    ("requests-50", || time_requests(50)),
+    ("requests-500", || time_requests(500)),
     ("rest", consolidate_workloads),
 ];
 
@@ -102,6 +106,20 @@ fn time_search_at_rest() {
     let (catalog, choosy) = (Catalog::builtin(), Settings { least_saving: 0.45, ..settings() });
     let rest = disruption::rehearse(&clusters::running(1_000, &catalog), &catalog, &Options::default(), &choosy);
     time_search(&rest.snapshot, &choosy);
+}
+
+fn time_rehearsal(nodes: usize) {
+    let (snapshot, catalog, start) =
+        (clusters::half_full(nodes, &Catalog::builtin()), Catalog::builtin(), Instant::now());
+    let rest = disruption::rehearse(&snapshot, &catalog, &Options::default(), &settings());
+    let (time, before, after) = (start.elapsed(), rest.price_before, rest.price_after);
+    println!("{time:.2?}, {}; from {before} to {after}; at rest: {}", peak_memory(), rest.is_at_rest);
+}
+
+fn time_requests(count: usize) {
+    let (snapshot, catalog) = (clusters::requests(count), Catalog::builtin());
+    let (time, outlook) = median(|| tenon_planner::gang::preview(&snapshot, &catalog, &Options::default()));
+    println!("{time:.2?}, {}; {} new nodes", peak_memory(), outlook.plan.nodes.len());
 }
 
 fn consolidate_workloads() {
