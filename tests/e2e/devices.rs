@@ -1,10 +1,13 @@
 //! From no nodes to a bound pod, on devices that take more than counting.
 
 use std::sync::Arc;
+use std::time::Duration;
 
-use tenon_testbed::{Boot, Driver, GpuLayout, Object, TestBed, Value, documents, eventually, json, stays};
+use tenon_testbed::{
+    Boot, Driver, GPU_OPERATOR, GpuLayout, Object, TestBed, Value, documents, eventually, json, stays,
+};
 
-use crate::manifests::{claim_pod, deployment, gpu_pod, pool};
+use crate::manifests::{claim_pod, cpu_pod, deployment, gpu_pod, in_pool, pool};
 use crate::{project_file, project_path, setup};
 
 fn sample(name: &str) -> String {
@@ -164,4 +167,99 @@ async fn a_node_with_fewer_replicas_than_predicted_keeps_its_pods_and_the_rest_g
     })
     .await;
     assert_eq!(bed.aws.launched_types(), ["g6.xlarge", "g6.xlarge"]);
+    let is_contradicted = |profile: &Value| profile.condition("Ready").text("/reason") == "DeviceProfileContradicted";
+    assert!(!bed.wait("deviceprofile", "time-slicing", is_contradicted).await.is("Ready"));
+}
+
+fn limited(name: &str, limits: Value) -> Value {
+    let mut pod = cpu_pod(name);
+    pod["spec"]["containers"][0]["resources"] = json!({"limits": limits});
+    pod
+}
+
+#[tokio::test]
+async fn the_training_pod_of_the_efa_guide_binds_and_a_cold_gpu_operator_with_mig_needs_one_node() {
+    let bed = setup().apply(GPU_OPERATOR).driver(Driver::EfaPlugin).start().await;
+    bed.nodes.boot(Boot { partitioning_time: Duration::from_secs(4), ..Boot::default() });
+    let mut cut = pool("cut", &["p5"]);
+    cut["spec"]["template"]["metadata"] = json!({"labels": {"nvidia.com/mig.config": "all-1g.10gb"}});
+    let notebook = in_pool(limited("notebook", json!({"nvidia.com/gpu": 1})), "cut");
+    bed.apply_object(&deployment(&notebook, 56)).await;
+    eventually("the pods are turned down", async || {
+        let pods = bed.select("pods", "app=notebook").await;
+        pods.iter().filter(|pod| pod.condition("PodScheduled").text("/reason") == "Unschedulable").count() == 56
+    })
+    .await;
+    bed.apply_object(&cut).await;
+
+    let claim = bed.wait_any("nodeclaim", |claim| claim.is("Initialized")).await;
+    let node = bed.get("node", claim.text("/status/nodeName")).await;
+    assert_eq!(node.label("nvidia.com/mig.config.state"), "success");
+    bed.wait_all_bound("app=notebook", 56).await;
+    assert_eq!(bed.aws.launched_types(), ["p5.48xlarge"]);
+
+    let limits =
+        json!({"nvidia.com/gpu": 8, "vpc.amazonaws.com/efa": 32, "hugepages-2Mi": "5120Mi", "memory": "32000Mi"});
+    bed.apply_all(&[pool("training", &["p4d", "p5"]), in_pool(limited("train", limits), "training")]).await;
+    bed.wait_bound("train").await;
+    assert_eq!(bed.aws.launched_types(), ["p5.48xlarge"; 2]);
+}
+
+#[tokio::test]
+async fn a_node_that_is_smaller_than_predicted_in_any_resource_costs_one_launch() {
+    const GIB: u64 = 1 << 30;
+    let disks = "{apiVersion: storage.k8s.io/v1, kind: StorageClass, metadata: {name: disk}, provisioner: ebs.csi.aws.com, \
+                 volumeBindingMode: WaitForFirstConsumer}";
+    let bed = setup().driver(Driver::NvidiaPlugin).driver(Driver::EfaPlugin).apply(disks).start().await;
+    bed.nodes.boot_with(|instance| {
+        let having = |name, amount| Boot { extra_resources: vec![(name, amount)], ..Boot::default() };
+        match (instance.pool(), instance.instance_type.as_str()) {
+            ("cpu", "m6i.xlarge") => having("cpu", 2),
+            ("cpu", _) => having("cpu", 4),
+            ("memory", _) => Boot { missing_memory_mib: 6 << 10, ..Boot::default() },
+            ("gpus", "g5.12xlarge") => Boot { missing_gpus: 1, ..Boot::default() },
+            ("disk", _) => having("ephemeral-storage", 8 * GIB),
+            // The EFA plugin's pod takes that one.
+            ("pods", _) => having("pods", 1),
+            ("pages", _) => having("hugepages-2Mi", GIB / 2),
+            ("encoders", _) => having("example.com/encoder", 2),
+            ("volumes", _) => Boot { attach_limit: Some(1), ..Boot::default() },
+            _ => Boot::default(),
+        }
+    });
+    let promised = json!({
+        "apiVersion": "karpenter.sh/v1alpha1", "kind": "NodeOverlay", "metadata": {"name": "promised"},
+        "spec": {"requirements": [], "capacity": {"hugepages-2Mi": "1Gi", "example.com/encoder": "4"}},
+    });
+    bed.apply_object(&promised).await;
+    // Where a larger type makes up for the loss, the pod gets one. Elsewhere it is refused.
+    let cases = [
+        ("cpu", json!({"cpu": 3}), &["m6i.xlarge", "m6i.2xlarge"][..]),
+        ("memory", json!({"memory": "12Gi"}), &["m6i.xlarge", "m6i.2xlarge"]),
+        ("gpus", json!({"nvidia.com/gpu": 4}), &["g5.12xlarge", "g5.24xlarge"]),
+        ("disk", json!({"ephemeral-storage": "12Gi"}), &["m6i.large"]),
+        ("pods", json!({}), &["m6i.large"]),
+        ("pages", json!({"hugepages-2Mi": "1Gi", "memory": "1Gi"}), &["m6i.large"]),
+        ("encoders", json!({"example.com/encoder": 3}), &["m6i.large"]),
+        ("volumes", json!({}), &["m6i.large"]),
+    ];
+    for (name, limits, _) in &cases {
+        let mut pod = in_pool(limited(name, limits.clone()), name);
+        let claim = json!({"accessModes": ["ReadWriteOnce"], "storageClassName": "disk", "resources": {"requests": {"storage": "1Gi"}}});
+        let volumes =
+            ["a", "b"].map(|name| json!({"name": name, "ephemeral": {"volumeClaimTemplate": {"spec": claim}}}));
+        pod["spec"]["volumes"] = json!(Some(volumes).filter(|_| *name == "volumes"));
+        bed.apply_all(&[pool(name, &[if *name == "gpus" { "g5" } else { "m6i" }]), pod]).await;
+    }
+    for (name, _, types) in &cases {
+        if types.len() == 2 {
+            bed.wait_bound(name).await;
+        } else {
+            bed.wait_event(name, "learnt from node").await;
+        }
+    }
+    for (name, _, types) in &cases {
+        let launches = bed.aws.launches().into_iter().filter(|instance| instance.pool() == *name);
+        assert_eq!(launches.map(|instance| instance.instance_type).collect::<Vec<_>>(), *types, "{name}");
+    }
 }

@@ -54,14 +54,14 @@ async fn a_pool_whose_nodes_never_join_is_explained_braked_and_passed_over() {
     let message = braked.condition("LaunchesAllowed").text("/message");
     assert!(message.contains("its last 2 rounds") && message.contains("RegistrationTimeout"), "{message}");
     assert_eq!(braked.condition("NodeRegistrationHealthy").text("/reason"), "RegistrationFailed");
-    assert_eq!(launches(&bed, "broken"), 3 + 1, "the second round is one probe");
+    assert_eq!(launches(&bed, "broken"), 1 + 1, "an image without drivers gets one node a round");
     bed.wait_event(bed.select("pods", "app=job").await[0].name(), "the next probe node starts at").await;
     bed.aws.wait_instances(0).await;
 
     bed.controller.restart().await;
     bed.apply_object(&pool("sound", &["g4dn"])).await;
     bed.wait_all_bound("app=job", 3).await;
-    assert_eq!((launches(&bed, "broken"), launches(&bed, "sound")), (4, 3));
+    assert_eq!((launches(&bed, "broken"), launches(&bed, "sound")), (2, 3));
 
     bed.nodes.boot(Boot::default());
     let mended = json!({"spec": {"template": {"spec": {"nodeClassRef": {"name": "default"}}}}});

@@ -3,7 +3,7 @@
 use std::path::{Path, PathBuf};
 use std::process::Command;
 
-use tenon_testbed::{ControlPlane, ControlPlaneOptions, Value, run};
+use tenon_testbed::{ControlPlane, ControlPlaneOptions, Object, Value, run};
 
 use crate::project_path;
 
@@ -24,7 +24,10 @@ async fn each_sample_plans_without_a_warning_and_is_accepted_by_the_api_server()
     assert!(!samples.is_empty());
     for sample in samples.iter().map(|path| path.to_str().unwrap()) {
         let plan = run(Command::new(env!("CARGO_BIN_EXE_tenon")).args(["plan", "-o", "json", "-f", sample])).success();
-        assert_eq!(serde_json::from_str::<Value>(&plan).unwrap()["warnings"], Value::Array(Vec::new()), "{sample}");
+        let plan: Value = serde_json::from_str(&plan).unwrap();
+        // Spot prices are never known offline.
+        let mut warnings = plan.items("/warnings").iter().filter(|warning| warning["reason"] != "SpotPricedAsOnDemand");
+        assert_eq!(warnings.next(), None, "{sample}");
         plane.kubectl(&["apply", "--dry-run=server", "--validate=strict", "-f", sample]).success();
     }
 }

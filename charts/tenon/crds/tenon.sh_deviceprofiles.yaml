@@ -291,8 +291,8 @@ spec:
                   pattern: ^[+-]?([0-9]+(\.[0-9]*)?|\.[0-9]+)([KMGTPE]i|[numkMGTPE]|[eE][+-]?[0-9]+)?$
                   x-kubernetes-int-or-string: true
                 description: >-
-                  Extended resources that device plugins will advertise. They replace the
-                  predicted amounts.
+                  Extended resources that device plugins will advertise, and huge pages. They
+                  replace the predicted amounts.
                 type: object
               slices:
                 description: >-

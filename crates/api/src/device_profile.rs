@@ -45,7 +45,7 @@ pub struct DeviceProfileSpec {
     #[serde(default, skip_serializing_if = "Vec::is_empty")]
     #[schemars(length(max = 32))]
     pub slices: Vec<ProfileSlice>,
-    /// Extended resources that device plugins will advertise. They replace the predicted amounts.
+    /// Extended resources that device plugins will advertise, and huge pages. They replace the predicted amounts.
     #[serde(default, deserialize_with = "schema::decode_resources", skip_serializing_if = "ResourceList::is_empty")]
     #[schemars(schema_with = "schema::resources")]
     pub resources: ResourceList,

@@ -5,11 +5,14 @@
 
 use itertools::Itertools;
 use tenon_api::keys;
+use tenon_catalog::user_data::HUGE_PAGES;
 use tenon_model::{NodeSelector, Requirement, Resources, Test};
 
 use crate::{
     Blocker, Refusal,
-    scene::{Group, NAME_FIELD, Offer, Rule, RuleKind, Scene, SiteSet},
+    predict::is_optional,
+    refusal::roughly,
+    scene::{Group, NAME_FIELD, Offer, Rule, RuleKind, Scene, SiteSet, annotation_of},
     solve::{Solver, Verdict},
 };
 
@@ -32,14 +35,30 @@ pub(crate) fn refusal(scene: &Scene<'_>, solver: &Solver<'_, '_>, group: usize) 
     let market = &scene.sites.market;
     let working = market.pools.iter().map(|pool| {
         let offers = scene.empty_nodes.by_pool[pool.index].clone();
-        let sieve = Sieve { scene, solver, id: group, group: &scene.groups[group], offers, distance: 0, first: None };
-        let (distance, blocker) = sieve.run(pool.index);
-        (distance, pool.spec.name.as_str(), blocker)
+        let sieve = Sieve {
+            scene,
+            solver,
+            id: group,
+            group: &scene.groups[group],
+            offers,
+            distance: 0,
+            first: None,
+            note: None,
+        };
+        let (distance, blocker, note) = sieve.run(pool.index);
+        let wanted = &scene.groups[group];
+        let wants_devices =
+            !wanted.need_counts().is_empty() || wanted.requests.iter().any(|(name, _)| is_optional(name));
+        let contradiction = pool.contradictions.iter().next().filter(|_| wants_devices);
+        let contradiction =
+            contradiction.map(|(name, how)| format!("real nodes contradict DeviceProfile {name}: {how}"));
+        (distance, Refusal { pool: Some(pool.spec.name.clone()), blocker, note: contradiction.or(note) })
     });
-    let broken =
-        market.broken.iter().map(|(name, cause)| (distance::BROKEN, *name, Blocker::PoolUnusable(cause.clone())));
-    match working.chain(broken).min_by_key(|(distance, _, blocker)| (*distance, std::cmp::Reverse(nearness(blocker)))) {
-        Some((_, pool, blocker)) => Refusal { pool: Some(pool.to_owned()), blocker },
+    let broken = market.broken.iter().map(|(name, cause)| {
+        (distance::BROKEN, Refusal { pool: Some((*name).to_owned()), ..Blocker::PoolUnusable(cause.clone()).into() })
+    });
+    match working.chain(broken).min_by_key(|(distance, it)| (*distance, std::cmp::Reverse(nearness(&it.blocker)))) {
+        Some((_, refusal)) => refusal,
         None if scene.options.launch => Blocker::NoPool.into(),
         None => Blocker::NoRoom.into(),
     }
@@ -63,10 +82,12 @@ struct Sieve<'s, 'a> {
     offers: SiteSet,
     distance: u32,
     first: Option<Blocker>,
+    /// About the first.
+    note: Option<String>,
 }
 
 impl<'s, 'a> Sieve<'s, 'a> {
-    fn run(mut self, pool: usize) -> (u32, Blocker) {
+    fn run(mut self, pool: usize) -> (u32, Blocker, Option<String>) {
         self.sift_labels();
         self.sift_taints_and_ports(pool);
         self.sift_devices();
@@ -78,10 +99,15 @@ impl<'s, 'a> Sieve<'s, 'a> {
         self.remove(&scene.rationed(group), distance::ONE_EDIT, |_| {
             Blocker::OnePerContainer(group.shape.multiples.join(", "))
         });
+        self.remove(&scene.without_huge_pages(group), distance::ONE_EDIT, |_| {
+            Blocker::DriverAbsent(
+                "its image sets huge pages aside only on a node with an EFA, and the pod asks for none".into(),
+            )
+        });
         group.rules.iter().filter(|rule| rule.bit == 0).for_each(|rule| self.sift_rule(rule));
         self.sift_guards();
         self.sift_supply(pool);
-        (self.distance, self.first.unwrap_or(Blocker::NoRoom))
+        (self.distance, self.first.unwrap_or(Blocker::NoRoom), self.note)
     }
 
     fn best(&self) -> &'s Offer<'a> {
@@ -91,6 +117,13 @@ impl<'s, 'a> Sieve<'s, 'a> {
     fn fail(&mut self, distance: u32, blocker: Blocker) {
         self.distance += distance;
         self.first.get_or_insert(blocker);
+    }
+
+    /// Gives the reason behind the failure that is about to be noted, if that is the first.
+    fn explain(&mut self, note: Option<String>) {
+        if self.first.is_none() {
+            self.note = note;
+        }
     }
 
     fn keep(&mut self, passing: &SiteSet, distance: u32, blocker: impl FnOnce(&Self) -> Blocker) {
@@ -123,7 +156,11 @@ impl<'s, 'a> Sieve<'s, 'a> {
     }
 
     fn sift_requirement(&mut self, asker: &str, wanted: &Requirement) {
-        self.keep(&self.scene.sites.matching(wanted), distance::OTHER_LABELS, |sieve| {
+        let passing = self.scene.sites.matching(wanted);
+        if self.offers.is_disjoint(&passing) {
+            self.explain(self.absence(|offer| shown_by(offer, &wanted.key)));
+        }
+        self.keep(&passing, distance::OTHER_LABELS, |sieve| {
             let offered = match wanted.key.as_str() {
                 NAME_FIELD | keys::HOSTNAME => {
                     "which no new node can have, and no existing one has together with room".to_owned()
@@ -181,12 +218,19 @@ impl<'s, 'a> Sieve<'s, 'a> {
                 self.offers = passing;
                 continue;
             }
-            if let Some(cause) = self.absence(|offer| offer.build.setup.why_absent(resource)) {
+            let annotation = annotation_of(resource, self.group.shape.gpu_share);
+            let advertised = annotation.map_or(resource.as_str(), |_| Resources::NVIDIA_GPU);
+            if let Some(cause) = self.absence(|offer| offer.build.setup.why_absent(advertised)) {
                 self.fail(distance::ONE_EDIT, Blocker::DriverAbsent(cause));
                 continue;
             }
+            if let Some(annotation) = annotation {
+                self.fail(distance::OTHER_HARDWARE, Blocker::GpuShare(annotation.to_owned()));
+                continue;
+            }
             let room = |offer: usize| empty_nodes.of(offer).room[dimension];
-            let largest = self.offers.ones().min_by_key(|&offer| std::cmp::Reverse(room(offer))).unwrap_or(0);
+            let whole = |offer: usize| scene.offers()[offer].build.allocatable.get(resource);
+            let largest = self.offers.ones().min_by_key(|&it| std::cmp::Reverse((room(it), whole(it)))).unwrap_or(0);
             let blocker = Blocker::TooLarge {
                 resource: resource.clone(),
                 wanted,
@@ -194,7 +238,11 @@ impl<'s, 'a> Sieve<'s, 'a> {
                 instance_type: scene.offers()[largest].instance_type().name.clone(),
                 besides: before.ones().any(|offer| room(offer) >= wanted),
             };
-            self.fail(if room(largest) > 0 { distance::TOO_SMALL } else { distance::OTHER_HARDWARE }, blocker);
+            self.explain(why_so_little(scene, largest, resource, wanted));
+            self.fail(
+                if room(largest).max(whole(largest)) > 0 { distance::TOO_SMALL } else { distance::OTHER_HARDWARE },
+                blocker,
+            );
         }
     }
 
@@ -345,7 +393,35 @@ impl<'s, 'a> Sieve<'s, 'a> {
             self.fail(distance::FOR_NOW, blocker);
         }
         if scene.launchable(self.id).is_a_guess {
+            let question =
+                self.offers.minimum().and_then(|offer| scene.questions(offer, self.group).into_iter().next());
+            self.explain(question.map(|question| question.message));
             self.fail(distance::FOR_NOW, Blocker::AwaitingProbe);
         }
     }
+}
+
+/// Why an offer has less of a resource than a pod wants, where a larger type is not the whole answer.
+fn why_so_little(scene: &Scene<'_>, offer: usize, resource: &str, wanted: i64) -> Option<String> {
+    let build = &scene.offers()[offer].build;
+    let whole = build.allocatable.get(resource);
+    let daemon =
+        scene.empty_nodes.largest_daemon(offer, &build.setup, resource).filter(|(_, it)| whole >= wanted && *it > 0);
+    let taken =
+        daemon.map(|(key, amount)| format!("DaemonSet {key} takes {} on every node", roughly(resource, amount)));
+    let source = match resource {
+        Resources::EPHEMERAL_STORAGE => {
+            Some("the class's blockDeviceMappings set the disk's size, or instanceStorePolicy RAID0 uses local disks")
+        }
+        _ if resource.starts_with(HUGE_PAGES) => {
+            Some("huge pages come from the user data or the image; a DeviceProfile or NodeOverlay can state them")
+        }
+        _ => None,
+    };
+    let notes = [taken, shown_by(&scene.offers()[offer], resource), source.map(str::to_owned)];
+    Some(notes.into_iter().flatten().join("; ")).filter(|notes| !notes.is_empty())
+}
+
+fn shown_by(offer: &Offer<'_>, name: &str) -> Option<String> {
+    offer.build.setup.teacher_of(name).map(|node| format!("that was learnt from node {node}"))
 }

@@ -18,8 +18,8 @@ use tenon_model::{CapacityType, Labels, Requirement, Resources};
 use crate::{
     Choice, DeviceUse, NewNode, NodeSpec,
     order::{self, Lot},
-    predict::profile_stamp,
-    scene::{Offer, PodRef, Scene},
+    predict::{AWAITED_LABELS, LAUNCHED_WITH, needs_label, profile_stamp},
+    scene::{Offer, PROBES, PodRef, Scene},
     solve::{Bin, Solver, bought_for},
 };
 
@@ -78,13 +78,23 @@ impl<'s, 'a> Draft<'s, 'a> {
         let shapes =
             pods.iter().map(|pod| pod.group).dedup_with_count().map(|(n, group)| (scene.groups[group].digest(), n));
         let flag = |is_set: bool| is_set.then(|| "true".to_owned());
+        let groups = || pods.iter().map(|pod| pod.group).unique();
+        let guesses = groups().filter(|&group| scene.launchable(group).is_a_guess);
+        let questions = guesses.flat_map(|group| scene.questions(self.bin.chosen, &scene.groups[group]));
+        let late_labels = chosen.build.setup.late_labels.keys().filter(|key| !chosen.build.flavor.contains_key(*key));
+        let awaited =
+            late_labels.filter(|key| groups().any(|group| needs_label(&scene.groups[group].shape, key, chosen)));
+        let list = |items: BTreeSet<String>| (!items.is_empty()).then(|| items.iter().join(","));
         let annotations = [
+            (PROBES, list(questions.map(|question| question.key).collect())),
+            (AWAITED_LABELS, list(awaited.cloned().collect())),
+            (LAUNCHED_WITH, chosen.build.pool.launch_stamp.clone()),
             (keys::DEVICE_PROFILES, profile_stamp(scene.snapshot)),
             (keys::BOOKING, Some(bought_for(shapes))),
             (keys::REQUESTED_DRA_DRIVERS, (!drivers.is_empty()).then(|| drivers.iter().join(","))),
             (keys::MIN_VALUES_RELAXED, Some(relaxed.to_string())),
             (keys::PRICE_OVERLAY_APPLIED, flag(fallbacks.iter().chain([&chosen]).any(|offer| offer.price_overlaid))),
-            (keys::CAPACITY_OVERLAY_APPLIED, flag(chosen.build.capacity_overlaid)),
+            (keys::CAPACITY_OVERLAY_APPLIED, flag(chosen.build.setup.is_overlaid)),
         ];
         NodeSpec {
             pool: chosen.pool().name.clone(),
@@ -127,6 +137,10 @@ impl<'s, 'a> Draft<'s, 'a> {
     fn requests(&self, pods: &[PodRef], drivers: &BTreeSet<&str>) -> Resources {
         let mut sum = Resources::clone(&self.scene.empty_nodes.of(self.bin.chosen).overhead);
         pods.iter().for_each(|pod| sum.add(&self.scene.groups[pod.group].shape.requests));
+        // The node is of no use to a share of a GPU until the plugin advertises the GPUs.
+        let shared_gpus =
+            pods.iter().filter_map(|pod| self.scene.groups[pod.group].shape.gpu_share).map(|it| it.devices).max();
+        sum.add(&shared_gpus.map(|gpus| (Resources::NVIDIA_GPU, gpus.into())).into_iter().collect());
         let mut requests: Resources =
             sum.iter().filter(|(name, _)| self.chosen().build.allocatable.get(name) > 0).collect();
         // This is how a NodeClaim asks for EFA interfaces to be attached, however they are served.

@@ -10,6 +10,8 @@ pub struct Refusal {
     /// `None` where the fault is the pod's own, or there is no pool.
     pub pool: Option<String>,
     pub blocker: Blocker,
+    /// What else the user should know of that pool, as a clause: the DeviceProfile that its nodes contradict, say.
+    pub note: Option<String>,
 }
 
 impl Refusal {
@@ -21,16 +23,17 @@ impl Refusal {
 
 impl From<Blocker> for Refusal {
     fn from(blocker: Blocker) -> Self {
-        Self { pool: None, blocker }
+        Self { pool: None, blocker, note: None }
     }
 }
 
 impl fmt::Display for Refusal {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         match &self.pool {
-            Some(pool) => write!(f, "NodePool {pool}: {}", self.blocker),
-            None => self.blocker.fmt(f),
+            Some(pool) => write!(f, "NodePool {pool}: {}", self.blocker)?,
+            None => self.blocker.fmt(f)?,
         }
+        self.note.iter().try_for_each(|note| write!(f, "; {note}"))
     }
 }
 
@@ -63,6 +66,8 @@ pub enum Blocker {
         roughly(.resource, *.most),
     )]
     TooLarge { resource: String, wanted: i64, most: i64, instance_type: String, besides: bool },
+    #[error("the pod asks KAI Scheduler for part of a GPU with the annotation {0}, and no type has GPUs for that")]
+    GpuShare(String),
     #[error("{0}")]
     DriverAbsent(String),
     #[error("{0}")]
@@ -85,7 +90,7 @@ pub enum Blocker {
     AntiAffinity(String),
     #[error("the pod shares ResourceClaim {0} with pods whose node has no more room")]
     SharedClaim(String),
-    #[error("only a running node can show whether its devices will suit the pod, and one is launched to find out")]
+    #[error("one node is launched first, to find out whether it suits the pod")]
     AwaitingProbe,
     #[error(
         "the limit of {} {resource} leaves {}, and {instance_type} needs {}",
@@ -118,7 +123,7 @@ impl Blocker {
             Self::Taint(_) => "UntoleratedTaint",
             Self::Labels { .. } => "NoMatchingLabels",
             Self::OnlyFractions { .. } => "OnlyFractionalGpus",
-            Self::TooLarge { .. } => "InsufficientResources",
+            Self::TooLarge { .. } | Self::GpuShare(_) => "InsufficientResources",
             Self::DriverAbsent(_) => "DriverWillNotRun",
             Self::Claim(refusal) | Self::Devices { refusal, .. } => refusal.reason(),
             Self::OnePerContainer(_) => "SharedGpuLimit",

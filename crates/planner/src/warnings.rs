@@ -1,15 +1,19 @@
 //! What is odd about a cluster or a plan without stopping it.
 
+mod slips;
+
 use std::collections::BTreeSet;
 
+use itertools::Itertools;
 use tenon_api::keys;
-use tenon_catalog::{Catalog, labels};
+use tenon_catalog::{Catalog, PlacementStrategy, labels};
 use tenon_model::{CapacityType, Node, ObjectRef, Snapshot};
 
+pub use self::slips::slips;
 use crate::{
     Warning,
-    predict::ignored_profiles,
-    scene::{Fleet, Scene},
+    predict::{SAME_IN_ZONE, ignored_profiles},
+    scene::{Fleet, Group, Offer, Scene},
     solve::Solver,
 };
 
@@ -81,6 +85,9 @@ pub(crate) fn of_plan(scene: &Scene<'_>, solver: &Solver<'_, '_>, catalog: &Cata
     let mut warnings: Vec<_> = broken
         .map(|(name, cause)| about_pool(name, "NodePoolUnusable", format!("it launches nothing: {cause}")))
         .collect();
+    warnings.extend(slips::misspellings(scene.snapshot, catalog));
+    let contradictions = scene.sites.market.pools.iter().flat_map(|pool| &pool.contradictions);
+    warnings.extend(contradictions.map(|(profile, how)| slips::contradicted(profile, how)));
     for bin in &solver.bins {
         let offer = &scene.offers()[bin.chosen];
         let (pool, instance_type) = (&offer.pool().name, &offer.instance_type().name);
@@ -95,18 +102,35 @@ pub(crate) fn of_plan(scene: &Scene<'_>, solver: &Solver<'_, '_>, catalog: &Cata
             );
             warnings.push(about_pool(pool, "SpotPricedAsOnDemand", message));
         }
-        let pods = bin.nodes.iter().take(1).flatten().filter(|_| scene.empty_nodes.doubtful.contains(bin.chosen));
-        let mut doubts =
-            pods.filter_map(|pod| scene.doubt(bin.chosen, &scene.groups[pod.group].requests, &bin.need_counts));
-        warnings.extend(doubts.next().map(|doubt| {
-            about_pool(pool, "ProbeNode", format!("{doubt}; one {instance_type} is launched to find out"))
-        }));
-        scene.device_needs.walk(scene.empty_nodes.of(bin.chosen).device_set, &bin.need_counts, |allocation| {
-            warnings.extend(allocation.unknown.iter().map(|attribute| {
-                let message = format!("a selector depends on {attribute}, which is unknown before launch; one {instance_type} is launched to learn it");
-                about_pool(pool, "ProbeNode", message)
+        for group in bin.nodes.iter().flatten().map(|pod| pod.group).unique() {
+            if scene.launchable(group).is_a_guess {
+                warnings.extend(scene.questions(bin.chosen, &scene.groups[group]).into_iter().map(|question| {
+                    about_pool(
+                        pool,
+                        "ProbeNode",
+                        format!("{}; one {instance_type} is launched to find out", question.message),
+                    )
+                }));
+            }
+            warnings.extend(unpromised_topology(offer, &scene.groups[group], catalog).map(|key| {
+                let message = format!(
+                    "pods must share {key}, which EC2 decides at launch; their nodes get one zone, but only a cluster \
+                     placement group or a Capacity Block keeps them together"
+                );
+                about_pool(pool, "TopologyNotPromised", message)
             }));
-        });
+        }
     }
     warnings
+}
+
+/// A label that the group's pods must share, and whose value on the offer's nodes nothing settles.
+fn unpromised_topology<'g>(offer: &Offer<'_>, group: &'g Group<'_>, catalog: &Catalog) -> Option<&'g str> {
+    let placement = catalog.placement_groups.get(offer.pool().class_name());
+    let is_kept_together = placement.is_some_and(|group| group.strategy == PlacementStrategy::Cluster)
+        || offer.label(labels::RESERVATION_TYPE) == Some("capacity-block");
+    let mut keys = group.shape.affinity.iter().map(|term| term.topology_key.as_str());
+    keys.find(|key| {
+        offer.build.setup.late_labels.get(*key).is_some_and(|value| value == SAME_IN_ZONE) && !is_kept_together
+    })
 }

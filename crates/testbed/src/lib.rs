@@ -30,7 +30,7 @@ pub use bed::{NAMESPACE, Setup, TestBed};
 pub use cluster::{ApiError, Cluster, documents};
 pub use control_plane::{AuditedRequest, ControlPlane, ControlPlaneOptions};
 pub use controller::Controller;
-pub use nodes::{Boot, Driver, DriverHealth, GpuLayout, Nodes, STOP_SECONDS, SliceEdit};
+pub use nodes::{Boot, Driver, DriverHealth, GPU_OPERATOR, GpuLayout, Nodes, STOP_SECONDS, SliceEdit};
 pub use object::Object;
 pub use process::{Output, Port, Process, run, tool};
 pub use serde_json::{Value, json};

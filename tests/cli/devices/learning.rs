@@ -2,7 +2,7 @@
 
 use serde_json::json;
 
-use super::{Cluster, gpu_where};
+use super::{Cluster, PLUGIN_IMAGE, gpu_where};
 
 const GPU: &str = "deviceClassName: gpu";
 const ONE_GPU: &str = "nvidia.com/gpu: 1";
@@ -76,11 +76,95 @@ fn one_node_teaches_sharing() {
 }
 
 #[test]
-fn one_node_teaches_allocatable_memory_unless_it_is_far_off() {
+fn one_node_teaches_allocatable_memory_however_far_off() {
     let pod = "containers: [{name: main, image: app, resources: {requests: {memory: 6600Mi}}}]";
     Cluster::of("m6i").pods(1, pod).plan().buys(&["m6i.large"]);
     Cluster::of("m6i").node("a", "m6i.large", "memory: 6500Mi").pods(1, pod).plan().buys(&["m6i.xlarge"]);
-    Cluster::of("m6i").node("a", "m6i.large", "memory: 2Gi").pods(1, pod).plan().buys(&["m6i.large"]);
+    Cluster::of("m6i").node("a", "m6i.large", "memory: 2Gi").pods(1, pod).plan().buys(&["m6i.xlarge"]);
+}
+
+fn requesting(requests: &str) -> String {
+    format!("containers: [{{name: main, image: app, resources: {{requests: {{{requests}}}}}}}]")
+}
+
+#[test]
+fn every_size_is_learnt_in_both_directions_and_a_shortfall_holds_for_the_other_types() {
+    let taught = |resources, requests| {
+        Cluster::of("m6i").node("a", "m6i.xlarge", resources).pods(1, &requesting(requests)).plan()
+    };
+    taught("cpu: 2", "cpu: 5").buys(&["m6i.4xlarge"]);
+    taught("cpu: 4", "cpu: 4").buys(&["m6i.xlarge"]);
+    taught("ephemeral-storage: 90Gi", "ephemeral-storage: 50Gi").buys(&["m6i.xlarge"]);
+    taught("ephemeral-storage: 8Gi", "ephemeral-storage: 12Gi").refuses("InsufficientResources", "learnt from node a");
+    Cluster::of("m6i").node("a", "m6i.large", "pods: 2").pods(4, "").plan().buys(&["m6i.large"; 2]);
+    let unheard_of = Cluster::of("m6i").node("a", "m6i.large", "example.com/encoder: 2, hugepages-2Mi: 1Gi");
+    unheard_of
+        .limited_pods(4, "example.com/encoder: 1, hugepages-2Mi: 512Mi, memory: 1Gi")
+        .plan()
+        .buys(&["m6i.large"; 2]);
+}
+
+#[test]
+fn a_node_outranks_an_overlay_and_ends_a_guess() {
+    let wanting =
+        |cluster: Cluster| cluster.node("a", "m6i.large", "pods: 29").limited_pods(1, "example.com/encoder: 1").plan();
+    let overlay = "{requirements: [], capacity: {example.com/encoder: '4'}}";
+    wanting(Cluster::of("m6i").with("NodeOverlay", "o", overlay))
+        .refuses("InsufficientResources", "learnt from node a");
+    wanting(Cluster::of("m6i").daemon_set("encoder-device-plugin", "example/encoder", ""))
+        .refuses("InsufficientResources", "learnt from node a");
+}
+
+#[test]
+fn what_a_daemon_sets_pod_really_requests_is_learnt_unless_its_template_has_changed() {
+    let owner = "{apiVersion: apps/v1, kind: DaemonSet, name: agent, uid: u, controller: true}";
+    let grown = Cluster::of("m6i")
+        .daemon_set("agent", "example/agent", "")
+        .node("a", "m6i.xlarge", "")
+        .pods(1, &format!("nodeName: a, {}", requesting("cpu: 2")))
+        .edit("Pod", &format!("metadata: {{ownerReferences: [{owner}]}}"));
+    grown.clone().pods(1, &requesting("cpu: 3")).plan().buys(&["m6i.2xlarge"]);
+    let outdated = grown.edit("Pod", "metadata: {labels: {pod-template-generation: '1'}}");
+    outdated.pods(1, &requesting("cpu: 3")).plan().buys(&["m6i.xlarge"]);
+}
+
+#[test]
+fn a_label_that_came_after_boot_is_learnt_and_so_is_one_that_did_not() {
+    let node = |cluster: Cluster| cluster.node("a", "g6.xlarge", ONE_GPU);
+    let labelled = node(Cluster::of("g6")).edit("Node", "metadata: {labels: {example.com/burnt-in: 'yes'}}");
+    labelled.clone().selecting(2, "example.com/burnt-in: 'yes'").plan().buys(&["g6.xlarge"; 2]);
+    labelled.selecting(2, "example.com/burnt-in: 'no'").plan().refuses("NoMatchingLabels", "learnt from node a");
+    let discovered = Cluster::of("g6").daemon_set("nfd-worker", "nfd/node-feature-discovery", "");
+    node(discovered)
+        .selecting(1, "feature.node.kubernetes.io/rdma: 'true'")
+        .plan()
+        .refuses("NoMatchingLabels", "learnt from node a");
+}
+
+#[test]
+fn a_probe_ends_the_doubt_about_sharing_for_every_model() {
+    let unread = Cluster::of("g4dn, g6").plugin_with("{name: CONFIG_FILE, value: /config/config.yaml}");
+    let probed = unread.node("a", "g6.xlarge", "nvidia.com/gpu.shared: 4");
+    probed.clone().limited_pods(8, "nvidia.com/gpu.shared: 1").plan().buys(&["g4dn.xlarge"; 2]);
+    probed.limited_pods(1, ONE_GPU).plan().refuses("DriverWillNotRun", "advertise nvidia.com/gpu.shared");
+}
+
+#[test]
+fn a_type_whose_node_failed_is_passed_over_and_a_failed_probe_is_a_no() {
+    let failed = |cluster: Cluster, instance_type, requests: &str| {
+        let condition = "{type: Initialized, status: 'False', reason: InitializationTimeout, message: '', lastTransitionTime: '2026-01-01T00:00:00Z'}";
+        let claim =
+            format!("{{spec: {{resources: {{requests: {{{requests}}}}}}}, status: {{conditions: [{condition}]}}}}");
+        cluster.node("a", instance_type, "").edit("NodeClaim", &claim).limited_pods(2, requests)
+    };
+    failed(Cluster::of("g4dn, g6"), "g4dn.xlarge", ONE_GPU).plan().buys(&["g6.xlarge"; 2]);
+    failed(Cluster::of("g4dn, g6"), "g4dn.xlarge", ONE_GPU)
+        .node("b", "g4dn.2xlarge", ONE_GPU)
+        .plan()
+        .buys(&["g4dn.xlarge"; 2]);
+    failed(Cluster::of("p4d, p5").daemon_set("plugin", PLUGIN_IMAGE, ""), "p4d.24xlarge", "vpc.amazonaws.com/efa: 4")
+        .plan()
+        .refuses("DriverWillNotRun", "node a, a p4d.24xlarge, never offered its EFA devices");
 }
 
 #[test]
@@ -123,6 +207,12 @@ fn one_sick_node_poisons_nothing() {
         .limited_pods(1, "nvidia.com/gpu: 8")
         .plan()
         .buys(&["p4d.24xlarge"]);
+}
+
+#[test]
+fn a_type_whose_only_node_lacks_a_gpu_is_passed_over_for_the_next() {
+    let short = Cluster::of("g5").node("a", "g5.12xlarge", "nvidia.com/gpu: 3");
+    short.limited_pods(1, "nvidia.com/gpu: 4").plan().buys(&["g5.24xlarge"]);
 }
 
 #[test]

@@ -1,6 +1,7 @@
 //! Devices, as `tenon plan` predicts and allocates them.
 
 mod claims;
+mod doubts;
 mod drivers;
 mod learning;
 mod profiles;
@@ -62,6 +63,9 @@ impl Cluster {
             "Pod" | "Node" | "Namespace" => "v1",
             "DaemonSet" => "apps/v1",
             "NodePool" | "NodeClaim" => "karpenter.sh/v1",
+            "NodeOverlay" => "karpenter.sh/v1alpha1",
+            "ClusterPolicy" => "nvidia.com/v1",
+            "CSINode" => "storage.k8s.io/v1",
             "EC2NodeClass" => "karpenter.k8s.aws/v1",
             "DeviceProfile" => "tenon.sh/v1alpha1",
             _ => "resource.k8s.io/v1",

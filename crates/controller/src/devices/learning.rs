@@ -6,10 +6,10 @@ use async_trait::async_trait;
 use kube::ResourceExt;
 use tenon_api::{self as api, keys};
 use tenon_metrics::{Gauge, owned};
-use tenon_model::{NodePool, Resources, Snapshot, device::ResourceSlice};
+use tenon_model::NodePool;
 use tenon_planner::predict::{Findings, Lessons, Predictor};
-use tokio::time::Instant;
 
+use super::settling::Settling;
 use crate::{
     Context, Result,
     runtime::{
@@ -24,19 +24,10 @@ static DIFFERENCES: Gauge = Gauge::new(
     "Ways in which real nodes of a pool and type differ from the prediction",
 );
 
-/// How long a starting node's devices must stay the same before they count as final. A MIG manager, for one, lets
-/// whole GPUs show for a moment before it cuts them.
-const SETTLING_TIME: Duration = Duration::from_secs(20);
-/// The MIG manager's word on whether it is still at work.
-const MIG_STATE: &str = "nvidia.com/mig.config.state";
-
 #[derive(Default)]
 pub(crate) struct Learner {
-    /// What each node that is not initialized offers, and since when.
-    starting: HashMap<String, (Offered, Instant)>,
+    settling: Settling,
 }
-
-type Offered = (Resources, Vec<Arc<ResourceSlice>>);
 
 #[async_trait]
 impl Reconciler for Learner {
@@ -53,56 +44,28 @@ impl Reconciler for Learner {
     }
 
     async fn pass(&mut self, cx: &Arc<Context>, jobs: &mut Jobs) -> Result<Duration> {
-        let (snapshot, catalog, now) = (cx.cache.snapshot(), cx.inventory.catalog(), Instant::now());
-        self.follow_starting_nodes(&snapshot, now);
-        let settled = |name: &str| self.starting.get(name).is_some_and(|(_, since)| now >= *since + SETTLING_TIME);
-        let (predictor, mut series) = (Predictor::new(&snapshot, &catalog), HashMap::<_, f64>::new());
+        let (snapshot, catalog, now) = (cx.cache.snapshot(), cx.inventory.catalog(), cx.now());
+        let predictor =
+            Predictor::new(&snapshot, &catalog).with_overlays(cx.settings.policy.feature_gates.node_overlay);
+        self.settling.follow(&snapshot, now);
+        let mut series = HashMap::<_, f64>::new();
         for pool in snapshot.node_pools.values().filter(|pool| pool.is_managed()) {
-            let findings = predictor.findings(pool, |node| settled(&node.name));
+            let pods_on = |node: &str| cx.cache.pods_on(node);
+            let findings = predictor.findings(pool, |claim| self.settling.maturity(&snapshot, claim, pods_on, now));
             for (name, finding) in &findings {
                 for (kind, _) in &finding.differences {
                     let labels = owned(&[("nodepool", &pool.name), ("instance_type", name), ("kind", kind)]);
                     *series.entry(labels).or_default() += 1.0;
                 }
             }
-            let wanted = updated(pool, &findings).encode();
+            let wanted = Lessons::of(pool).updated(&findings, now).encode();
             if wanted.as_deref() != pool.annotation(keys::LEARNT) {
                 jobs.start("store", &pool.name, store(Arc::clone(cx), Arc::clone(pool), wanted, findings));
             }
         }
         cx.metrics.replace(&DIFFERENCES, series);
-        Ok(Duration::from_secs(if self.starting.is_empty() { 60 } else { 2 }))
+        Ok(Duration::from_secs(if self.settling.is_busy(now) { 2 } else { 60 }))
     }
-}
-
-impl Learner {
-    fn follow_starting_nodes(&mut self, snapshot: &Snapshot, now: Instant) {
-        let starting = snapshot.node_claims.values().filter(|claim| !claim.is_initialized());
-        let mut offers: HashMap<&str, Offered> = (starting.filter_map(|claim| snapshot.nodes.get(claim.node_name()?)))
-            .filter(|node| node.label(MIG_STATE).is_none_or(|state| state == "success"))
-            .map(|node| (node.name.as_str(), (node.capacity.clone(), Vec::new())))
-            .collect();
-        for slice in snapshot.devices.slices.values() {
-            if let Some((_, slices)) = slice.node_name().and_then(|node| offers.get_mut(node)) {
-                slices.push(Arc::clone(slice));
-            }
-        }
-        let since = |name: &str, offered: &Offered| {
-            self.starting.get(name).filter(|(old, _)| old == offered).map_or(now, |(_, at)| *at)
-        };
-        self.starting = offers
-            .into_iter()
-            .map(|(name, offered)| (name.to_owned(), (offered.clone(), since(name, &offered))))
-            .collect();
-    }
-}
-
-/// A lesson that has lapsed stays until another replaces it: it holds again if the change is rolled back.
-fn updated(pool: &NodePool, findings: &Findings) -> Lessons {
-    let mut lessons = Lessons::of(pool);
-    lessons.0.extend(findings.iter().map(|(name, finding)| (name.clone(), finding.lesson.clone())));
-    lessons.0.retain(|_, lesson| !lesson.is_empty());
-    lessons
 }
 
 async fn store(cx: Arc<Context>, pool: Arc<NodePool>, text: Option<String>, findings: Findings) -> Result<Duration> {
@@ -118,8 +81,8 @@ async fn store(cx: Arc<Context>, pool: Arc<NodePool>, text: Option<String>, find
         let clauses: Vec<_> = finding.differences.iter().map(|(_, clause)| clause.as_str()).collect();
         let (subject, message) =
             (Subject::of(&pool.object), format!("{name} differs from its prediction: {}", clauses.join("; ")));
-        // Memory is only ever an estimate, so a correction is no cause for alarm.
-        let routine = finding.differences.iter().all(|(kind, _)| *kind == "memory");
+        // Sizes are only ever estimates, so a correction is no cause for alarm.
+        let routine = finding.differences.iter().all(|(kind, _)| ["memory", "size"].contains(kind));
         let event = if routine {
             Event::normal(subject, "PredictionDiffers", message)
         } else {

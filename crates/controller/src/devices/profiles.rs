@@ -12,7 +12,7 @@ use tenon_api::{
     self as api, Condition, Conditions, DeviceProfileStatus, condition::READY, device_profile::ProfileMatch,
 };
 use tenon_model::device::DeviceProfile;
-use tenon_planner::predict::profile_matches;
+use tenon_planner::predict::{Predictor, profile_matches};
 
 use crate::{
     Context, Result,
@@ -38,10 +38,19 @@ impl Reconciler for Profiles {
     }
 
     async fn pass(&mut self, cx: &Arc<Context>, jobs: &mut Jobs) -> Result<Duration> {
-        let snapshot = cx.cache.snapshot();
-        let mut matches = profile_matches(&snapshot, &cx.inventory.catalog());
+        let (snapshot, catalog) = (cx.cache.snapshot(), cx.inventory.catalog());
+        let mut matches = profile_matches(&snapshot, &catalog);
+        let predictor =
+            Predictor::new(&snapshot, &catalog).with_overlays(cx.settings.policy.feature_gates.node_overlay);
+        let contradictions: BTreeMap<_, _> =
+            snapshot.node_pools.values().flat_map(|it| predictor.contradictions(it)).collect();
         for profile in snapshot.devices.profiles.values() {
-            let wanted = status(profile, matches.remove(profile.name.as_str()).unwrap_or_default(), cx.now());
+            let wanted = status(
+                profile,
+                matches.remove(profile.name.as_str()).unwrap_or_default(),
+                contradictions.get(&profile.name),
+                cx.now(),
+            );
             if profile.object.status.as_ref() != Some(&wanted) {
                 jobs.start("status", &profile.name, write(Arc::clone(cx), Arc::clone(&profile.object), wanted));
             }
@@ -51,15 +60,23 @@ impl Reconciler for Profiles {
     }
 }
 
-fn status(profile: &DeviceProfile, matches: BTreeMap<&str, BTreeSet<String>>, now: Timestamp) -> DeviceProfileStatus {
-    let ready = match &profile.problem {
-        Some(problem) => Condition::failed(READY, "InvalidDeviceProfile", problem.to_string()),
-        None if matches.is_empty() => Condition::failed(
+fn status(
+    profile: &DeviceProfile,
+    matches: BTreeMap<&str, BTreeSet<String>>,
+    contradiction: Option<&String>,
+    now: Timestamp,
+) -> DeviceProfileStatus {
+    let ready = match (&profile.problem, contradiction) {
+        (Some(problem), _) => Condition::failed(READY, "InvalidDeviceProfile", problem.to_string()),
+        (_, Some(how)) => {
+            Condition::failed(READY, "DeviceProfileContradicted", format!("real nodes are believed instead: {how}"))
+        }
+        _ if matches.is_empty() => Condition::failed(
             READY,
             "NoMatchingInstanceType",
             "no NodePool can launch a node with the labels that the requirements ask for",
         ),
-        None => Condition::met(READY),
+        _ => Condition::met(READY),
     };
     let mut conditions = profile.object.status.as_ref().map(|status| status.conditions.clone()).unwrap_or_default();
     conditions.set(ready.observed(profile.object.metadata.generation), now);

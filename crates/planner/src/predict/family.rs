@@ -6,7 +6,7 @@ use tenon_catalog::devices::{EFA_DRIVER, NEURON_DRIVER};
 use tenon_model::{DaemonSet, Program};
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub(super) enum Family {
+pub(crate) enum Family {
     Nvidia,
     ComputeDomain,
     Neuron,
@@ -26,6 +26,13 @@ pub(super) enum Role {
     Serves(Family, Style),
     NodeFeatureDiscovery,
     GpuFeatureDiscovery,
+    MigManager,
+    /// Installs NVIDIA's kernel driver on an image that lacks it.
+    DriverInstaller,
+    /// A device plugin, a DRA driver or a labeller that we have no table for.
+    OtherPlugin,
+    OtherDriver,
+    OtherLabeller,
 }
 
 impl Family {
@@ -62,17 +69,28 @@ impl Family {
         Self::ALL.into_iter().find(|family| family.driver() == Some(driver))
     }
 
-    /// As in "the NVIDIA device plugin".
-    pub(super) fn program(self, style: Style) -> String {
-        let vendor = match self {
+    /// Stored in lessons.
+    pub(super) fn name(self) -> &'static str {
+        match self {
             Self::Nvidia => "NVIDIA",
             Self::ComputeDomain => "NVIDIA compute domain",
             Self::Neuron => "Neuron",
             Self::Amd => "AMD",
             Self::Gaudi => "Gaudi",
             Self::Efa => "EFA",
-        };
-        format!("the {vendor} {}", if style == Style::Dra { "DRA driver" } else { "device plugin" })
+        }
+    }
+
+    /// As in "the NVIDIA device plugin".
+    pub(super) fn program(self, style: Style) -> String {
+        format!("the {} {}", self.name(), if style == Style::Dra { "DRA driver" } else { "device plugin" })
+    }
+}
+
+impl Role {
+    /// Whether our tables say what such a program adds to a node.
+    pub(super) fn has_table(self) -> bool {
+        matches!(self, Self::Serves(..) | Self::NodeFeatureDiscovery | Self::GpuFeatureDiscovery)
     }
 }
 
@@ -81,6 +99,32 @@ pub(super) fn roles(set: &DaemonSet) -> Vec<Role> {
     let words = |program: &Program| [&[program.name.clone(), program.image.clone()], &program.words[..]].concat();
     let programs = set.containers.iter().flat_map(words).collect::<Vec<_>>().join(" ");
     let text = format!("{} {programs}", set.key.name).to_ascii_lowercase().replace('_', "-");
+    let known = known_roles(set, &text);
+    if known.is_empty() { other_role(set, &text).into_iter().collect() } else { known }
+}
+
+fn other_role(set: &DaemonSet, text: &str) -> Option<Role> {
+    let is_named = |parts: &[&str]| parts.iter().any(|part| set.key.name.contains(part));
+    let has = |parts: &[&str]| parts.iter().any(|part| text.contains(part));
+    let mut host_paths = set.spec.volumes.iter().flatten().filter_map(|volume| volume.host_path.as_ref());
+    match () {
+        () if has(&["mig-manager"]) => Some(Role::MigManager),
+        () if is_named(&["mps-control-daemon", "compute-domain-daemon", "validator"]) => None,
+        () if has(&["nvidia-driver-daemonset", "nvidia/driver", "nvidia-driver-installer"]) => {
+            Some(Role::DriverInstaller)
+        }
+        () if has(&["labeller", "labeler"]) || is_named(&["label"]) => Some(Role::OtherLabeller),
+        () if has(&["dra-driver", "dra-plugin", "dra-example", "kubelet-plugin", "kubeletplugin"]) => {
+            Some(Role::OtherDriver)
+        }
+        () if has(&["device-plugin"]) || host_paths.any(|it| it.path.contains("device-plugins")) => {
+            Some(Role::OtherPlugin)
+        }
+        () => None,
+    }
+}
+
+fn known_roles(set: &DaemonSet, text: &str) -> Vec<Role> {
     let has = |part: &str| text.contains(part);
     let serves = |family, style| vec![Role::Serves(family, style)];
     let dra = has("dra-driver") || has("dra-plugin") || has("kubelet-plugin");
@@ -111,7 +155,7 @@ pub(super) fn roles(set: &DaemonSet) -> Vec<Role> {
         () if has("rocm") || has("amdgpu") || has("amd-gpu") => serves(Family::Amd, style),
         () if has("habana") || has("gaudi") => serves(Family::Gaudi, style),
         () if has("sandbox") || has("rdma") || has("sriov") => Vec::new(),
-        () if dra && (has("nvidia") || has("dra-driver-gpu")) => nvidia_drivers(set, &text),
+        () if dra && (has("nvidia") || has("dra-driver-gpu")) => nvidia_drivers(set, text),
         () if has("nvidia") => serves(Family::Nvidia, Style::Plugin),
         () => Vec::new(),
     }

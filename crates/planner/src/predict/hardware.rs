@@ -3,22 +3,23 @@
 use tenon_api::device_profile::ServedBy;
 use tenon_catalog::devices::bottlerocket::BuiltIn;
 use tenon_catalog::devices::{self, nvidia};
+use tenon_catalog::images::{Image, Stock};
 use tenon_catalog::{InstanceFacts, capacity};
-use tenon_model::device::{DeviceProfile, GpuSetup, Partitioning, ResourceSliceTemplate};
-use tenon_model::{DaemonSet, Labelled, ObjectRef, Over, Resources};
+use tenon_model::device::{Attribute, DeviceProfile, GpuSetup, ResourceSliceTemplate, UnknownKind};
+use tenon_model::{Labels, ObjectRef, Over, Resources};
 
+use super::doubt::{Cause, CauseKind};
 use super::family::{Family, Role, Style};
-use super::providers::Presence;
+use super::gpu_settings::{MIG_CONFIG, MIG_STATE, Shown};
+use super::providers::{Presence, selects_operator_label};
 use super::supply::{Supplies, Supply};
 use super::{Launch, Predictor};
 use crate::Warning;
 
-/// Karpenter's way of telling what the NVIDIA driver's `consumableShares` is set to.
-const CONSUMABLE_CAPACITY: &str = "karpenter.k8s.aws/nvidia-consumable-capacity";
-/// Asks the GPU Operator's MIG manager for a layout, such as `all-1g.10gb`.
-const MIG_CONFIG: &str = "nvidia.com/mig.config";
 const NVIDIA_PCI_LABELS: [&str; 2] =
     ["feature.node.kubernetes.io/pci-10de.present", "feature.node.kubernetes.io/pci-0302_10de.present"];
+/// Set to `false`, it keeps all of the GPU Operator's DaemonSets off a node.
+const OPERANDS: &str = "nvidia.com/gpu.deploy.operands";
 
 impl Predictor<'_> {
     pub(super) fn hardware(&self, launch: Launch, profiles: &[&DeviceProfile]) -> Supplies {
@@ -32,7 +33,7 @@ impl Predictor<'_> {
         }
         let advertised = capacity::devices(facts, class);
         for family in [Family::Neuron, Family::Amd, Family::Gaudi, Family::Efa] {
-            let resources: Resources = advertised.iter().filter(|(name, _)| family.owns(name)).collect();
+            let mut resources: Resources = advertised.iter().filter(|(name, _)| family.owns(name)).collect();
             let units = resources.iter().map(|(_, count)| count).min().unwrap_or(0);
             if units > 0 {
                 let slice = self.slice(family, || match family {
@@ -40,10 +41,27 @@ impl Predictor<'_> {
                     Family::Efa => devices::efa(facts, class),
                     _ => None,
                 });
-                supplies.families.push(Supply { resources, slice, ..self.supply(family, units, launch) });
+                if let Some(chips) =
+                    facts.accelerators.as_ref().filter(|_| family == Family::Neuron && self.has_unpaired_cores(launch))
+                {
+                    resources.set(capacity::NEURON_CORE, units.saturating_mul(chips.neuron_cores.into()));
+                }
+                let mut supply = Supply { resources, slice, ..self.supply(family, units, launch) };
+                // Unlike a GPU's plugin, this one is easily forgotten, and no image brings it.
+                if family == Family::Efa && supply.plugin == Presence::Assumed && self.providers.shows_all_programs() {
+                    supply.doubts.push(Cause::new(CauseKind::NoProgram, "no DaemonSet in the cluster serves EFA"));
+                }
+                supplies.families.push(supply);
             }
         }
         supplies
+    }
+
+    fn has_unpaired_cores(&self, launch: Launch) -> bool {
+        let plugin = self.providers.running(Role::Serves(Family::Neuron, Style::Plugin), launch);
+        let mut settings =
+            plugin.iter().flat_map(|set| &set.containers).filter_map(|it| it.env.get("NEURON_LOGICAL_NC_CONFIG"));
+        settings.any(|cores| cores == "1")
     }
 
     /// Devices that no class selects are not worth building.
@@ -66,40 +84,55 @@ impl Predictor<'_> {
                 (plugin.unwrap_or_else(|| lacking(Style::Plugin)), dra.unwrap_or_else(|| lacking(Style::Dra)))
             }
         };
-        Supply { family, units, plugin, dra, resources: Resources::default(), slice: None, one_per_container: false }
+        Supply::new(family, units, plugin, dra)
     }
 
     fn add_nvidia(&self, supplies: &mut Supplies, launch: Launch, profiles: &[&DeviceProfile]) {
         let facts = &*launch.instance_type.facts;
-        let runs = |role, labels: &dyn Labelled| {
-            self.providers.best(role, launch.pool, labels).is_some_and(|(it, _)| !it.is_off())
-        };
-        let mut late = self.providers.operator_labels().clone();
-        if runs(Role::NodeFeatureDiscovery, launch.labels) {
-            late.extend(NVIDIA_PCI_LABELS.map(|key| (key.to_owned(), "true".to_owned())));
-        }
-        let labels = Over(launch.labels, &late);
+        let (mut late, unlabelled) = self.discovered_labels(launch);
+        let labelled = Launch { labels: &Over(launch.labels, &late), ..launch };
 
         let built_in = self.built_in(launch, &mut supplies.warnings);
         let stated = profiles.iter().fold(GpuSetup::default(), |stronger, profile| stronger.or(&profile.gpu));
-        let setup = stated
-            .or(&built_in.as_ref().map(|built_in| built_in.setup(facts)).unwrap_or_default())
-            .or(&self.shown_setup(Launch { labels: &labels, ..launch }, &mut supplies.warnings));
+        let stated = stated.or(&built_in.as_ref().map(|built_in| built_in.setup(facts)).unwrap_or_default());
+        let Shown { setup, config, mut doubts, plugin_fault } = self.shown_settings(labelled, &mut supplies.warnings);
+        doubts.retain(|cause| match cause.kind {
+            CauseKind::MigLayout => stated.partitioning.is_none(),
+            _ => stated.sharing.is_none(),
+        });
+        let mut setup = stated.clone().or(&setup);
+        let unshared = nvidia::Layout::of(facts, &setup).ok().flatten().map(|it| it.resources()).unwrap_or_default();
+        setup.sharing = setup.sharing.or_else(|| unshared.iter().find_map(|(name, _)| config.sharing_of(name)));
         let layout = nvidia::Layout::of(facts, &setup);
-        if let (Ok(Some(layout)), true) = (&layout, runs(Role::GpuFeatureDiscovery, &labels)) {
+        let is_open = doubts.iter().any(|cause| cause.kind == CauseKind::MigLayout);
+        let has_labeller = self.providers.running(Role::GpuFeatureDiscovery, labelled).is_some();
+        let has_manager = self.providers.running(Role::MigManager, labelled).is_some();
+        if let (Ok(Some(layout)), true) = (&layout, has_labeller && !is_open) {
             late.extend(layout.feature_labels());
+        }
+        if has_manager && launch.labels.label(MIG_CONFIG).is_some() && nvidia::has_mig(facts) {
+            late.insert(MIG_STATE.to_owned(), "success".to_owned());
         }
         let launch = Launch { labels: &Over(launch.labels, &late), ..launch };
 
         let mut gpus = self.supply(Family::Nvidia, facts.gpus.as_ref().map_or(0, |gpus| gpus.count.into()), launch);
+        self.apply_operator(&mut gpus, launch, unlabelled.as_deref());
+        if let Some(cause) = plugin_fault.filter(|_| stated.partitioning.is_none()) {
+            gpus.plugin = Presence::Off(cause);
+        }
         if let Some(built_in) = &built_in {
             apply_built_in(&mut gpus, built_in, &setup);
         }
         apply_served_by(&mut gpus, setup.served_by, profiles);
+        gpus.is_partitioned = setup.partitioning.is_some();
+        gpus.doubts = self.image_doubt(launch).into_iter().chain(doubts).collect();
         match layout {
             Ok(layout) => {
-                gpus.resources = layout.as_ref().map(nvidia::Layout::resources).unwrap_or_default();
-                gpus.slice = self.slice(Family::Nvidia, || layout.map(|layout| layout.slice()));
+                gpus.resources = if stated.sharing.is_some() { unshared } else { config.share(&unshared) };
+                gpus.slice = self.slice(Family::Nvidia, || match is_open && !gpus.is_partitioned {
+                    true => sample_partitions(facts),
+                    false => layout.map(|layout| layout.slice()),
+                });
                 gpus.one_per_container = setup.sharing.is_some_and(|sharing| sharing.one_per_container);
             }
             Err(cause) => {
@@ -117,49 +150,57 @@ impl Predictor<'_> {
         supplies.late_labels = late;
     }
 
-    fn built_in(&self, launch: Launch, warnings: &mut Vec<Warning>) -> Option<BuiltIn> {
-        let mut cache = self.built_in.borrow_mut();
-        let name = launch.pool.class_name();
-        cache.entry(name.to_owned()).or_insert_with(|| BuiltIn::of(&launch.class.spec)).clone().unwrap_or_else(
-            |cause| {
-                let message = format!("the device plugin's settings in userData cannot be read: {cause}");
-                warnings.push(warning("EC2NodeClass", name, "UnreadableDeviceSettings", message));
-                None
-            },
-        )
+    /// The labels from Node Feature Discovery and the GPU Operator, and why the operator will set none, if so.
+    fn discovered_labels(&self, launch: Launch) -> (Labels, Option<String>) {
+        let discovery = self.providers.best(Role::NodeFeatureDiscovery, launch.pool, launch.labels).map(|(it, _)| it);
+        let has_pci_label = NVIDIA_PCI_LABELS.iter().any(|key| launch.labels.label(key) == Some("true"));
+        let unlabelled = match &discovery {
+            _ if launch.labels.label(OPERANDS) == Some("false") => Some(format!("the node has {OPERANDS}=false")),
+            Some(Presence::Off(cause)) if !has_pci_label => Some(format!(
+                "the GPU Operator serves only nodes that Node Feature Discovery has labelled, and {cause}"
+            )),
+            _ => None,
+        };
+        let mut labels = if unlabelled.is_none() { self.providers.operator_labels().clone() } else { Labels::new() };
+        if discovery.is_some_and(|presence| !presence.is_off()) {
+            labels.extend(NVIDIA_PCI_LABELS.map(|key| (key.to_owned(), "true".to_owned())));
+        }
+        (labels, unlabelled)
     }
 
-    /// What labels, annotations and the drivers' own settings say of partitions and shares.
-    fn shown_setup(&self, launch: Launch, warnings: &mut Vec<Warning>) -> GpuSetup {
-        let facts = &*launch.instance_type.facts;
-        let running = |style| {
-            let best = self.providers.best(Role::Serves(Family::Nvidia, style), launch.pool, launch.labels);
-            best.filter(|(presence, _)| !presence.is_off()).map(|(_, set)| set)
-        };
-        let dynamic = running(Style::Dra).is_some_and(|set| has_setting(set, "FEATURE_GATES", "DynamicMIG=true"));
-        let mixed = running(Style::Plugin).is_some_and(|set| has_setting(set, "MIG_STRATEGY", "mixed"));
-        let uniform = launch.labels.label(MIG_CONFIG).and_then(|config| config.strip_prefix("all-"));
-        let partitioning = match uniform.filter(|profile| profile.starts_with(|c: char| c.is_ascii_digit())) {
-            Some(profile) => Some(nvidia::uniform_partitioning(facts, &profile.replace(".me", "+me"), mixed)),
-            None => (dynamic && nvidia::partitions_on_demand(facts)).then_some(Partitioning::Dynamic),
-        };
-        let stated = launch.class.metadata.annotations.as_ref().and_then(|all| all.get(CONSUMABLE_CAPACITY));
-        let consumable_shares = stated.map(|text| text.parse()).transpose().unwrap_or_else(|cause| {
-            let message = format!("the annotation {CONSUMABLE_CAPACITY} is ignored: {cause}");
+    fn apply_operator(&self, gpus: &mut Supply, launch: Launch, unlabelled: Option<&str>) {
+        let running = |style| self.providers.running(Role::Serves(Family::Nvidia, style), launch);
+        for (style, presence) in [(Style::Plugin, &mut gpus.plugin), (Style::Dra, &mut gpus.dra)] {
+            let is_left_out = *presence != Presence::Runs && running(style).is_some_and(selects_operator_label);
+            if let Some(cause) = unlabelled.filter(|_| is_left_out) {
+                *presence = Presence::Off(cause.to_owned());
+            }
+        }
+        let is_inferred = running(Style::Plugin).is_some_and(|set| self.providers.is_inferred(set));
+        if is_inferred && (&gpus.plugin, &gpus.dra) == (&Presence::Runs, &Presence::Runs) {
+            gpus.plugin = Presence::Doubtful("beside the DRA driver, the GPU Operator's plugin is usually off".into());
+        }
+    }
+
+    fn image_doubt(&self, launch: Launch) -> Option<Cause> {
+        let image = Image::of(launch.class, launch.instance_type);
+        let fault = image.gpu_fault(&launch.instance_type.facts)?;
+        if image.stock == Some(Stock::WithNvidiaDriver) {
+            return Some(Cause::new(CauseKind::OldDriverInImage, fault));
+        }
+        let installer = self.providers.running(Role::DriverInstaller, launch);
+        installer
+            .is_none_or(|set| self.providers.is_inferred(set))
+            .then(|| Cause::new(CauseKind::NoDriverInImage, fault))
+    }
+
+    fn built_in(&self, launch: Launch, warnings: &mut Vec<Warning>) -> Option<BuiltIn> {
+        self.class_settings(launch).built_in.clone().unwrap_or_else(|cause| {
+            let message = format!("the device plugin's settings in userData cannot be read: {cause}");
             warnings.push(warning("EC2NodeClass", launch.pool.class_name(), "UnreadableDeviceSettings", message));
             None
-        });
-        GpuSetup { partitioning, consumable_shares, ..GpuSetup::default() }
+        })
     }
-}
-
-/// Whether a container has `value` in a variable, or in the flag of the same name.
-fn has_setting(set: &DaemonSet, variable: &str, value: &str) -> bool {
-    let flag = format!("--{}", variable.to_ascii_lowercase().replace('_', "-"));
-    set.containers.iter().any(|program| {
-        program.env.get(variable).is_some_and(|own| own.contains(value))
-            || program.words.join(" ").split_once(&flag).is_some_and(|(_, rest)| rest.contains(value))
-    })
 }
 
 fn apply_built_in(gpus: &mut Supply, built_in: &BuiltIn, setup: &GpuSetup) {
@@ -201,10 +242,11 @@ fn sample_partitions(facts: &InstanceFacts) -> Option<ResourceSliceTemplate> {
     let mut partition = (**slice.devices.first()?).clone();
     partition.name += "-mig";
     partition.attributes.insert("type".to_owned(), "mig".into());
+    partition.attributes.insert("profile".to_owned(), Attribute::unknown("profile", UnknownKind::String));
     slice.devices.push(partition.into());
     Some(slice)
 }
 
-fn warning(kind: &'static str, name: &str, reason: &'static str, message: String) -> Warning {
+pub(super) fn warning(kind: &'static str, name: &str, reason: &'static str, message: String) -> Warning {
     Warning { object: ObjectRef::cluster(kind, name), reason, message }
 }

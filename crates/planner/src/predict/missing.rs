@@ -7,6 +7,7 @@ use tenon_catalog::InstanceType;
 use tenon_model::device::{DeviceTaint, ResourceSlice, ScopedTaint};
 use tenon_model::{DaemonSet, Node, NodeClaim, ObjectKey, Over};
 
+use super::asked::awaited_labels;
 use super::family::{Family, Role, Style};
 use super::providers::{brief, untolerated};
 use super::supply::Supplies;
@@ -15,9 +16,29 @@ use super::{Launch, Predictor};
 /// One thing that keeps a node from being initialized.
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub enum Missing {
-    Devices { driver: String, expected: i64, seen: i64, provider: Option<Provider> },
-    Resource { name: String, expected: i64, seen: i64, provider: Option<Provider> },
-    StartupTaint { driver: String, device: String, taint: DeviceTaint },
+    Devices {
+        driver: String,
+        expected: i64,
+        seen: i64,
+        provider: Option<Provider>,
+    },
+    Resource {
+        name: String,
+        expected: i64,
+        seen: i64,
+        provider: Option<Provider>,
+    },
+    StartupTaint {
+        driver: String,
+        device: String,
+        taint: DeviceTaint,
+    },
+    /// One that comes after boot, and that its pods select on.
+    Label {
+        key: String,
+    },
+    /// Its GPUs are still being partitioned. The text is a clause.
+    Setup(String),
 }
 
 /// The DaemonSet that should supply what is missing.
@@ -32,7 +53,7 @@ impl Missing {
     pub fn provider(&self) -> Option<&Provider> {
         match self {
             Self::Devices { provider, .. } | Self::Resource { provider, .. } => provider.as_ref(),
-            Self::StartupTaint { .. } => None,
+            Self::StartupTaint { .. } | Self::Label { .. } | Self::Setup(_) => None,
         }
     }
 }
@@ -47,6 +68,8 @@ impl fmt::Display for Missing {
             Self::StartupTaint { driver, device, taint } => {
                 write!(f, "device {driver}/{device} still has the startup taint {taint}")
             }
+            Self::Label { key } => write!(f, "the node does not have the label {key} yet"),
+            Self::Setup(cause) => f.write_str(cause),
         }
     }
 }
@@ -66,7 +89,7 @@ impl Predictor<'_> {
         let supplies =
             instance_type.and_then(|instance_type| self.supplies_of(claim, instance_type)).unwrap_or_default();
         let slices = self.witnesses().slices_of(&node.name);
-        let mut missing = Vec::new();
+        let mut missing = Vec::from_iter(self.unfinished_setup(node).map(Missing::Setup));
         for (driver, &needed) in need {
             let predicted = supplies.slice(driver).map_or(needed, |slice| slice.devices.len());
             let seen = published(&slices, driver);
@@ -82,7 +105,7 @@ impl Predictor<'_> {
                 || !need.is_empty() && family.is_none() && self.snapshot.devices.class_for_resource(name).is_some();
             let (predicted, seen) = (supplies.resource(name), node.allocatable.get(name));
             let expected = if predicted > 0 { predicted } else { needed };
-            if !by_claim && seen < needed.min(expected) {
+            if !by_claim && !supplies.is_absent(name) && seen < needed.min(expected) {
                 missing.push(Missing::Resource {
                     name: name.to_owned(),
                     expected,
@@ -91,6 +114,9 @@ impl Predictor<'_> {
                 });
             }
         }
+        let awaited =
+            awaited_labels(claim).filter(|key| node.label(key).is_none() && !supplies.absent_labels.contains(*key));
+        missing.extend(awaited.map(|key| Missing::Label { key: key.to_owned() }));
         missing.extend(supplies.startup_taints.iter().filter_map(|scoped| self.lingering(scoped, &slices)));
         missing
     }

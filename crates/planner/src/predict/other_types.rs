@@ -1,6 +1,10 @@
 //! Carries a lesson over to a pool's other types, so that a wrong prediction is not paid for once for each size.
 //!
 //! A driver's version is the image's, whatever the GPU. Attributes, partitions and replicas hold for the same GPU model.
+//! `sizes` and `labels` have the rules for the rest.
+
+mod labels;
+mod sizes;
 
 use std::collections::BTreeMap;
 
@@ -10,50 +14,71 @@ use tenon_catalog::devices::nvidia::{GPU_DRIVER, Layout};
 use tenon_model::Resources;
 use tenon_model::device::{Attribute, Device, GpuSetup, Partitioning, ResourceSliceTemplate};
 
-use super::family::Family;
+use super::doubt::CauseKind;
+use super::family::{Family, Style};
+use super::guess::is_guessed;
 use super::lesson::Lesson;
 use super::supply::{Supplies, Supply};
-use super::{Launch, Predictor};
+use super::{Finding, Findings, Launch, Predictor};
 
 const OF_THE_IMAGE: [&str; 4] = ["driverVersion", "cudaDriverVersion", "neuronDriverVersion", "draDriverVersion"];
 /// These differ between the sizes of one model even where they are the same on all devices of a node.
 const OF_THE_MACHINE: [&str; 6] = ["pci", "numa", "instanceType", "deviceId", "topology", "memorySlice"];
 
+/// Another type of the pool, and what its nodes have shown.
+struct Teacher<'a> {
+    facts: &'a InstanceFacts,
+    finding: &'a Finding,
+}
+
 impl Predictor<'_> {
-    /// What the lessons of the pool's other types say of this one. Those of the same model come last, and so win.
-    pub(super) fn learn_from_other_types(&self, launch: Launch, supplies: &mut Supplies) {
+    /// What the lessons of the pool's other types say of this one.
+    pub(super) fn learn_from_other_types(&self, launch: Launch, findings: &Findings, supplies: &mut Supplies) {
         let facts = &*launch.instance_type.facts;
-        if !facts.is_accelerated() {
-            return;
-        }
-        let findings = self.pool_findings(launch.pool);
-        let lessons = findings.iter().filter(|(_, finding)| !finding.lesson.is_empty());
-        let mut other_types: Vec<_> =
-            lessons.filter_map(|(name, finding)| Some((self.catalog.facts(name)?, &finding.lesson))).collect();
-        other_types.retain(|(other, _)| other.name != facts.name && other.is_accelerated());
-        if other_types.is_empty() {
+        let wanted = |key: &str| self.asked().labels.contains(key) || self.providers.is_selected_by_a_daemon_set(key);
+        let has_devices = |it: &Finding| !it.lesson.resources.is_empty() || !it.lesson.slices.is_empty();
+        let has_news = !supplies.families.is_empty() && findings.values().any(has_devices)
+            || sizes::may_carry(findings)
+            || findings
+                .values()
+                .any(|it| it.lesson.labels.keys().chain(&it.lesson.absent_labels).any(|key| wanted(key)));
+        if !has_news {
             return;
         }
         let basis = self.basis(launch);
-        other_types.sort_by_key(|(other, _)| is_same_model(facts, other));
-        for (other, lesson) in other_types.into_iter().filter(|(_, lesson)| lesson.basis == basis) {
-            let accelerators = || supplies.families.iter().filter(|supply| supply.family != Family::Efa);
-            let carried = Lesson {
-                resources: accelerators()
-                    .filter_map(|supply| resources(supply, facts, other, lesson))
-                    .next()
-                    .unwrap_or_default(),
-                slices: accelerators().filter_map(|supply| slice(supply, facts, other, lesson)).collect(),
-                node: lesson.node.clone(),
-                vouched: lesson.vouched,
-                ..Lesson::default()
-            };
-            supplies.learn(&carried);
-        }
+        let others = findings.iter().filter(|(name, finding)| **name != facts.name && finding.lesson.basis == basis);
+        let others = others.filter_map(|(name, finding)| Some(Teacher { facts: self.catalog.facts(name)?, finding }));
+        // The nearest come last, and so win.
+        let teachers: Vec<_> =
+            others.sorted_by_key(|it| (is_same_model(facts, it.facts), facts.family() == it.facts.family())).collect();
+        let is_partitioned = launch.labels.label(super::gpu_settings::MIG_CONFIG).is_some();
+        teachers.iter().for_each(|teacher| carry_devices(teacher, facts, is_partitioned, supplies));
+        sizes::carry(&teachers, launch.instance_type, supplies);
+        labels::carry(&teachers, facts, wanted, supplies);
     }
 }
 
-fn is_same_model(left: &InstanceFacts, right: &InstanceFacts) -> bool {
+fn carry_devices(teacher: &Teacher, facts: &InstanceFacts, is_partitioned: bool, supplies: &mut Supplies) {
+    let (other, lesson) = (teacher.facts, &teacher.finding.lesson);
+    for efa in supplies.families.iter_mut().filter(|supply| supply.family == Family::Efa) {
+        if lesson.shows(Family::Efa, Style::Plugin) || lesson.shows(Family::Efa, Style::Dra) {
+            efa.doubts.clear();
+        }
+    }
+    let accelerators = || supplies.families.iter().filter(|supply| supply.family != Family::Efa);
+    let carried = Lesson {
+        resources: accelerators()
+            .find_map(|it| resources(it, facts, other, lesson, is_partitioned))
+            .unwrap_or_default(),
+        slices: accelerators().filter_map(|supply| slice(supply, facts, other, lesson)).collect(),
+        node: lesson.node.clone(),
+        vouched: lesson.vouched,
+        ..Lesson::default()
+    };
+    supplies.learn_devices(&carried, is_same_model(facts, other));
+}
+
+pub(super) fn is_same_model(left: &InstanceFacts, right: &InstanceFacts) -> bool {
     let gpu = |facts: &InstanceFacts| facts.gpus.as_ref().map(|gpus| (gpus.name.clone(), gpus.memory_mib));
     let chip = |facts: &InstanceFacts| facts.accelerators.as_ref().map(|chips| chips.name.clone());
     gpu(left) == gpu(right) && chip(left) == chip(right)
@@ -65,13 +90,22 @@ fn units(facts: &InstanceFacts) -> i64 {
 }
 
 /// Of another model only bad news carries over: its surplus may be partitions that this one cannot have.
-fn resources(supply: &Supply, facts: &InstanceFacts, other: &InstanceFacts, lesson: &Lesson) -> Option<Resources> {
+fn resources(
+    supply: &Supply,
+    facts: &InstanceFacts,
+    other: &InstanceFacts,
+    lesson: &Lesson,
+    is_partitioned: bool,
+) -> Option<Resources> {
     let seen = lesson.resources.iter().filter(|(name, _)| supply.family.owns(name));
     let scaled = seen.map(|(name, count)| {
         (count % units(other) == 0).then(|| (name, (count / units(other)).saturating_mul(supply.units)))
     });
     let scaled: Resources = scaled.collect::<Option<_>>()?;
-    (!scaled.is_empty() && (is_same_model(facts, other) || scaled.fits_in(&supply.resources))).then_some(scaled)
+    // The plugin's sharing is the same on every model.
+    let shows_sharing = supply.doubts.iter().any(|cause| cause.kind == CauseKind::PluginConfig) && !is_partitioned;
+    let carries = is_same_model(facts, other) || shows_sharing || scaled.fits_in(&supply.resources);
+    (!scaled.is_empty() && carries).then_some(scaled)
 }
 
 fn slice(
@@ -96,6 +130,7 @@ fn slice(
             .attributes
             .iter()
             .filter(|(name, value)| carries(name) && !matches!(value, Attribute::Unknown(_)) && uniform(name, value));
+        device.attributes.retain(|name, value| !is_guessed(value) || first.attributes.contains_key(name));
         device.attributes.extend(known.map(|(name, value)| (name.clone(), value.clone())));
         if same_model {
             device.attributes.retain(|name, _| !carries(name) || first.attributes.contains_key(name));

@@ -1,14 +1,18 @@
 //! Whether the DaemonSet of a driver, plugin or labeller will run on a node to come.
 
+use std::cell::OnceCell;
 use std::collections::BTreeSet;
+use std::sync::LazyLock;
 
 use itertools::Itertools;
 use tenon_api::keys;
 use tenon_catalog::labels;
+use tenon_model::device::{AnyClusterPolicy, ClusterPolicy};
 use tenon_model::{
     DaemonSet, Labelled, Labels, NodePool, Requirement, Snapshot, Taint, Test, canonical_key, node_label,
 };
 
+use super::Launch;
 use super::family::{Family, Role, roles};
 
 /// The GPU Operator sets these to true on every NVIDIA node, and its DaemonSets select on them.
@@ -23,6 +27,10 @@ const LAUNCH_LABELS: [&str; 6] = [
     "eks.amazonaws.com/",
 ];
 
+/// What the GPU Operator runs when it is installed with its default values.
+static DEFAULT_POLICY: LazyLock<ClusterPolicy> =
+    LazyLock::new(|| ClusterPolicy::try_from(&AnyClusterPolicy::default()).unwrap_or_default());
+
 /// Ordered from worst to best. The text says why, as a clause.
 #[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord)]
 pub(super) enum Presence {
@@ -34,7 +42,15 @@ pub(super) enum Presence {
 }
 
 pub(super) struct Providers<'a> {
+    snapshot: &'a Snapshot,
+    /// The operands first, so that a DaemonSet that exists wins a tie.
     sets: Vec<(Role, &'a DaemonSet)>,
+    /// The DaemonSets that the GPU Operator will make once a GPU node exists.
+    operands: Vec<&'a DaemonSet>,
+    /// Every DaemonSet, with its images, commands and variables as one text in lower case.
+    texts: OnceCell<Vec<(&'a DaemonSet, String)>>,
+    /// The label keys that some DaemonSet selects.
+    selected_keys: BTreeSet<&'a str>,
     /// The label keys that some pool sets.
     pool_keys: BTreeSet<&'a str>,
     operator_labels: Labels,
@@ -50,7 +66,8 @@ impl Presence {
 
 impl<'a> Providers<'a> {
     pub(super) fn new(snapshot: &'a Snapshot) -> Self {
-        let all = || snapshot.daemon_sets.values().map(|set| &**set);
+        let operands = operands(snapshot);
+        let all = || operands.iter().copied().chain(snapshot.daemon_sets.values().map(|set| &**set));
         let keys_of = |pool: &'a NodePool| pool.labels.keys().chain(pool.requirements.iter().map(|one| &one.key));
         let selected = all().flat_map(|set| set.shape.node_selector.iter()).map(|requirement| &requirement.key);
         let may_select = |family: &Family| {
@@ -61,6 +78,9 @@ impl<'a> Providers<'a> {
             })
         };
         Self {
+            snapshot,
+            texts: OnceCell::new(),
+            selected_keys: all().flat_map(|set| super::asked::needed_labels(&set.shape)).collect(),
             sets: all().flat_map(|set| roles(set).into_iter().map(move |role| (role, set))).collect(),
             pool_keys: snapshot.node_pools.values().flat_map(|pool| keys_of(pool)).map(String::as_str).collect(),
             operator_labels: selected
@@ -68,6 +88,7 @@ impl<'a> Providers<'a> {
                 .map(|key| (key.clone(), "true".to_owned()))
                 .collect(),
             claimable: Family::ALL.into_iter().filter(may_select).collect(),
+            operands,
         }
     }
 
@@ -75,8 +96,54 @@ impl<'a> Providers<'a> {
         self.sets.iter().filter(move |(own, _)| *own == role).map(|(_, set)| *set)
     }
 
-    pub(super) fn images(&self) -> impl Iterator<Item = &str> {
-        self.sets.iter().flat_map(|(_, set)| &set.containers).map(|program| program.image.as_str())
+    /// Each program, once for each of its roles.
+    pub(super) fn all(&self) -> impl Iterator<Item = (Role, &'a DaemonSet)> {
+        self.sets.iter().copied()
+    }
+
+    /// Whether a DaemonSet is one that the GPU Operator has yet to make.
+    pub(super) fn is_operand(&self, set: &DaemonSet) -> bool {
+        self.operands.iter().any(|operand| std::ptr::eq(*operand, set))
+    }
+
+    /// Whether it is an operand whose settings are only the defaults, since no ClusterPolicy is in sight.
+    pub(super) fn is_inferred(&self, set: &DaemonSet) -> bool {
+        self.snapshot.devices.cluster_policies.is_empty() && self.is_operand(set)
+    }
+
+    /// Whether a program that is not in sight is unlikely to exist. A few manifests say nothing of the rest of a cluster.
+    pub(super) fn shows_all_programs(&self) -> bool {
+        self.snapshot.namespaces.contains_key("kube-system")
+            || self.sets.iter().any(|(role, _)| matches!(role, Role::Serves(..)))
+            || self.snapshot.daemon_sets.keys().any(|key| ["aws-node", "kube-proxy"].contains(&key.name.as_str()))
+    }
+
+    /// Whether a node that lacks a label when it registers will never get it.
+    pub(super) fn is_set_at_launch(&self, key: &str) -> bool {
+        self.pool_keys.contains(key) || LAUNCH_LABELS.iter().any(|prefix| key.starts_with(prefix))
+    }
+
+    pub(super) fn is_selected_by_a_daemon_set(&self, key: &str) -> bool {
+        self.selected_keys.contains(key)
+    }
+
+    /// The DaemonSet in a role that is likeliest to run on the node, unless all are sure not to.
+    pub(super) fn running(&self, role: Role, launch: Launch) -> Option<&'a DaemonSet> {
+        self.best(role, launch.pool, launch.labels).filter(|(presence, _)| !presence.is_off()).map(|(_, set)| set)
+    }
+
+    /// A DaemonSet that may run on the node and that has `text`, in lower case, in its name, commands or variables.
+    pub(super) fn mentioning(&self, text: &str, launch: Launch) -> Option<&'a DaemonSet> {
+        let texts = self.texts.get_or_init(|| {
+            let text_of = |set: &DaemonSet| {
+                let words =
+                    set.containers.iter().flat_map(|it| it.words.iter().chain(it.env.values()).chain([&it.image]));
+                words.chain([&set.key.name]).join(" ").to_ascii_lowercase()
+            };
+            self.snapshot.daemon_sets.values().map(|set| (&**set, text_of(set))).collect()
+        });
+        let mut sets = texts.iter().filter(|(_, own)| own.contains(text)).map(|(set, _)| *set);
+        sets.find(|set| !self.presence(set, launch.pool, launch.labels).is_off())
     }
 
     pub(super) fn operator_labels(&self) -> &Labels {
@@ -95,7 +162,12 @@ impl<'a> Providers<'a> {
     /// Startup taints are left out: they delay a driver, but are meant to go.
     fn presence(&self, set: &DaemonSet, pool: &NodePool, labels: &dyn Labelled) -> Presence {
         if let Some(taint) = untolerated(set, &pool.taints) {
-            return Presence::Off(format!("DaemonSet {} does not tolerate the taint {taint}", set.key));
+            return match self.is_inferred(set) {
+                true => {
+                    Presence::Doubtful(format!("by default, the GPU Operator's pods do not tolerate the taint {taint}"))
+                }
+                false => Presence::Off(format!("DaemonSet {} does not tolerate the taint {taint}", set.key)),
+            };
         }
         let all = |requirements: &tenon_model::Requirements| {
             requirements
@@ -122,12 +194,32 @@ impl<'a> Providers<'a> {
         let selects = format!("DaemonSet {} selects {}", set.key, brief(requirement));
         match value {
             Some(value) => Presence::Off(format!("{selects}, and the node has {key}={value}")),
-            None if self.pool_keys.contains(key) || LAUNCH_LABELS.iter().any(|prefix| key.starts_with(prefix)) => {
+            None if self.is_set_at_launch(key) => {
                 Presence::Off(format!("{selects}, a label that this pool does not set"))
             }
             None => Presence::Doubtful(format!("{selects}, a label that no pool sets")),
         }
     }
+}
+
+/// Without a ClusterPolicy, the operator shows only by the name of its Node Feature Discovery worker or its own pod.
+fn operands(snapshot: &Snapshot) -> Vec<&DaemonSet> {
+    let (sets, policies) = (&snapshot.daemon_sets, &snapshot.devices.cluster_policies);
+    let is_named_so =
+        |key: &tenon_model::ObjectKey| [&key.name, &key.namespace].iter().any(|it| it.contains("gpu-operator"));
+    let mut own_pods =
+        ["gpu-operator", "nvidia-gpu-operator"].into_iter().flat_map(|it| Snapshot::in_namespace(&snapshot.pods, it));
+    let is_cold = policies.is_empty()
+        && !sets.values().any(|set| selects_operator_label(set))
+        && (sets.values().any(|set| is_named_so(&set.key) && roles(set) == [Role::NodeFeatureDiscovery])
+            || own_pods.any(|(key, _)| key.name.starts_with("gpu-operator")));
+    let policies = policies.values().map(|policy| &**policy).chain(is_cold.then(|| &*DEFAULT_POLICY));
+    let is_made = |name: &str| sets.values().any(|set| set.key.name == name && selects_operator_label(set));
+    policies.flat_map(|policy| &policy.operands).filter(|operand| !is_made(&operand.key.name)).collect()
+}
+
+pub(super) fn selects_operator_label(set: &DaemonSet) -> bool {
+    set.shape.node_selector.iter().any(|requirement| requirement.key.starts_with(OPERATOR_LABELS))
 }
 
 /// Whether a label says where and how a node was bought. Predictions are made without those.

@@ -1,16 +1,32 @@
 //! One way in which a new node may turn out.
 
+use std::collections::BTreeMap;
+
 use tenon_dra::Allocator;
 use tenon_model::device::{ClaimSpec, ResourceSliceTemplate};
-use tenon_model::{Labels, Resources};
+use tenon_model::{Labels, ObjectKey, Resources};
 
+use super::doubt::{Doubt, Use};
 use super::family::{Family, Style};
+use super::lesson::DaemonRequests;
 use crate::Warning;
+
+/// Followed by a CSI driver's name, it counts attached volumes as if they were a resource.
+pub(crate) const ATTACHMENTS: &str = "volumes of ";
 
 #[derive(Clone, Debug, Default, PartialEq)]
 pub struct Setup {
-    /// What device plugins advertise, and the allocatable memory if that was learnt. They override the catalog's.
+    /// What device plugins advertise, huge pages, and what was learnt. They override the catalog's allocatable.
     pub resources: Resources,
+    /// Those that were learnt, under names that start with [`ATTACHMENTS`].
+    pub(super) attach_limits: Resources,
+    pub(crate) huge_pages_need_efa: bool,
+    /// What the pods request that the node starts by itself.
+    pub(crate) static_pods: Resources,
+    /// A NodeOverlay has added to its resources.
+    pub(crate) is_overlaid: bool,
+    /// The nodes of its type that have fewer devices than they should.
+    pub(crate) suspects: Vec<String>,
     /// The resources of which the kubelet refuses a container more than one.
     pub one_per_container: Vec<String>,
     pub slices: Vec<ResourceSliceTemplate>,
@@ -18,11 +34,13 @@ pub struct Setup {
     pub late_labels: Labels,
     /// Worth showing if such a node is bought.
     pub warnings: Vec<Warning>,
+    pub(super) daemon_sets: BTreeMap<String, DaemonRequests>,
+    pub(super) teachers: BTreeMap<String, String>,
     pub(super) absent: Vec<Caveat>,
-    pub(super) doubts: Vec<Caveat>,
+    pub(super) doubts: Vec<Doubt>,
 }
 
-/// Why hardware that the node has will not, or may not, be served in one style.
+/// Why hardware that the node has will not be served in one style.
 #[derive(Clone, Debug, PartialEq)]
 pub(super) struct Caveat {
     pub(super) family: Family,
@@ -61,14 +79,25 @@ impl Setup {
         !self.doubts.is_empty()
     }
 
-    /// Why a program that a pod relies on may not run. One node is then launched to find out.
-    pub fn doubt<'d>(&self, requests: &Resources, drivers: impl IntoIterator<Item = &'d str>) -> Option<String> {
-        let drivers: Vec<_> = drivers.into_iter().collect();
-        let relied_on = |caveat: &&Caveat| match caveat.style {
-            Style::Plugin => requests.iter().any(|(name, count)| count > 0 && caveat.family.owns(name)),
-            Style::Dra => caveat.family.driver().is_some_and(|driver| drivers.contains(&driver)),
-        };
-        let caveat = self.doubts.iter().find(relied_on)?;
-        Some(format!("{} may not run on its nodes: {}", caveat.family.program(caveat.style), caveat.cause))
+    /// What a pod relies on that the node may turn out to lack.
+    pub(crate) fn doubts_for<'s>(&'s self, pod: &Use<'_>) -> Vec<&'s Doubt> {
+        self.doubts.iter().filter(|doubt| doubt.concerns(pod)).collect()
+    }
+
+    /// The attach limit that a real node has shown for a CSI driver.
+    pub(crate) fn attach_limit(&self, driver: &str) -> Option<i64> {
+        let mut limits = self.attach_limits.iter();
+        limits.find(|(name, _)| name.strip_prefix(ATTACHMENTS) == Some(driver)).map(|(_, limit)| limit)
+    }
+
+    /// The node that corrected the prediction of a resource or a label.
+    pub(crate) fn teacher_of(&self, name: &str) -> Option<&str> {
+        self.teachers.get(name).map(String::as_str)
+    }
+
+    /// What a DaemonSet's pods really request, if that differs from a template that has not changed since.
+    pub(crate) fn requests_of(&self, daemon_set: &ObjectKey, stated: &Resources) -> Option<&Resources> {
+        self.daemon_sets.first_key_value()?;
+        self.daemon_sets.get(&daemon_set.to_string()).filter(|it| it.stated == *stated).map(|it| &it.seen)
     }
 }

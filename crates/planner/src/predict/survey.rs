@@ -6,10 +6,12 @@ use std::rc::Rc;
 use tenon_catalog::labels::is_decided_by_offering;
 use tenon_catalog::{Catalog, InstanceType};
 use tenon_model::device::DeviceProfile;
-use tenon_model::{Labels, Node, NodePool, Over, Snapshot, Test};
+use tenon_model::{Labels, NodeClaim, NodePool, Over, Snapshot, Test};
 
+use super::observe::differences;
 use super::providers::is_of_the_purchase;
-use super::{Finding, Launch, Lessons, Predictor};
+use super::supply::Supplies;
+use super::{Finding, Launch, Lesson, Lessons, Maturity, Predictor};
 
 /// Bounds the combinations of a pool's own labels that are tried against a profile.
 const MAX_LABEL_CHOICES: usize = 64;
@@ -19,13 +21,17 @@ pub type Findings = BTreeMap<String, Finding>;
 
 impl Predictor<'_> {
     pub(super) fn pool_findings(&self, pool: &NodePool) -> Rc<Findings> {
-        let mut cache = self.findings.borrow_mut();
-        cache.entry(pool.name.clone()).or_insert_with(|| Rc::new(self.findings(pool, |_| false))).clone()
+        if let Some(findings) = self.findings.borrow().get(&pool.name) {
+            return Rc::clone(findings);
+        }
+        let findings = Rc::new(self.findings(pool, |_| Maturity::Starting));
+        self.findings.borrow_mut().insert(pool.name.clone(), Rc::clone(&findings));
+        findings
     }
 
-    /// A node that is not initialized counts only if it has `settled`, since drivers pass through states that are
-    /// not final.
-    pub fn findings(&self, pool: &NodePool, settled: impl Fn(&Node) -> bool) -> Findings {
+    /// `maturity` is asked about the NodeClaims that are not initialized. Only a caller that watches them over time
+    /// can know more than their conditions say.
+    pub fn findings(&self, pool: &NodePool, maturity: impl Fn(&NodeClaim) -> Maturity) -> Findings {
         let Some(class) = self.snapshot.node_classes.get(pool.class_name()) else { return Findings::new() };
         let mut types: BTreeMap<_, _> = Lessons::of(pool).0.into_keys().map(|name| (name, &pool.labels)).collect();
         let live = self.witnesses().types_of(&pool.name);
@@ -34,11 +40,44 @@ impl Predictor<'_> {
             let instance_type = &self.catalog.instance_type(&class.object, &name)?;
             let labels = &Over(own, &instance_type.labels);
             let launch = Launch { pool, class: &class.object, instance_type, labels };
-            let (stored, witnesses) = (self.stored_lesson(launch), self.witnesses_of(launch, &settled));
-            let known = stored.is_some() || !witnesses.is_empty();
-            known.then(|| (name, self.study(launch, &self.untaught(launch), stored, &witnesses)))
+            let (stored, evidence) = (self.stored_lesson(launch), self.evidence(launch, &maturity));
+            if stored.is_none() && evidence.is_empty() {
+                return None;
+            }
+            let predicted = self.untaught(launch, &self.profiles_of(labels));
+            let finding = self.study(launch, &predicted, stored, &evidence);
+            let contradicted = self.contradicted(launch, &predicted, &finding.lesson);
+            let differences = differences(instance_type, &predicted, &finding.lesson);
+            Some((name, Finding { differences, contradicted, ..finding }))
         };
-        types.into_iter().filter_map(study).collect()
+        let mut findings = types.into_iter().filter_map(study).collect();
+        self.excuse_failures(&mut findings);
+        findings
+    }
+
+    /// A profile is contradicted by each difference that there would not be without it.
+    fn contradicted(&self, launch: Launch, predicted: &Supplies, lesson: &Lesson) -> Vec<(String, String)> {
+        let profiles = self.profiles_of(launch.labels);
+        let contradiction = |profile: &DeviceProfile| {
+            let others: Vec<_> = profiles.iter().copied().filter(|other| other.name != profile.name).collect();
+            let anyway = differences(launch.instance_type, &self.untaught(launch, &others), lesson);
+            let states_attributes = !profile.overrides.is_empty() || !profile.slices.is_empty();
+            let mut own =
+                differences(launch.instance_type, predicted, lesson).into_iter().filter(|it| !anyway.contains(it));
+            let (_, clause) = own.find(|(kind, _)| {
+                ["devices", "resources"].contains(kind) || *kind == "attributes" && states_attributes
+            })?;
+            Some((profile.name.clone(), format!("on node {}, a {}, {clause}", lesson.node, launch.instance_type.name)))
+        };
+        profiles.iter().filter_map(|profile| contradiction(profile)).collect()
+    }
+
+    /// By name, the DeviceProfiles that a pool's real nodes contradict, and how.
+    pub fn contradictions(&self, pool: &NodePool) -> BTreeMap<String, String> {
+        if self.profiles.is_empty() {
+            return BTreeMap::new();
+        }
+        self.pool_findings(pool).values().flat_map(|finding| finding.contradicted.clone()).collect()
     }
 }
 
@@ -64,7 +103,7 @@ pub fn profile_matches<'a>(
 
 /// The label sets with which a pool can launch a type: none if it rules the type out, and several if it leaves one of
 /// its own labels open.
-fn launch_labels(pool: &NodePool, instance_type: &InstanceType) -> Vec<Labels> {
+pub(super) fn launch_labels(pool: &NodePool, instance_type: &InstanceType) -> Vec<Labels> {
     let mut variants = vec![instance_type.labels.to_map().into_iter().chain(pool.labels.clone()).collect::<Labels>()];
     for requirement in pool.requirements.iter().filter(|requirement| !is_of_the_purchase(&requirement.key)) {
         let is_open = !is_decided_by_offering(&requirement.key)

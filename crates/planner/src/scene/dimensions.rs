@@ -2,12 +2,13 @@
 
 use std::collections::BTreeSet;
 
-use tenon_model::{AttachLimits, Resources};
+use tenon_model::Resources;
+
+use super::gpu_shares;
+use crate::predict::ATTACHMENTS;
 
 /// Room that no sum of requests reaches.
 pub(super) const UNLIMITED: i64 = i64::MAX / 2;
-/// Followed by a CSI driver's name: the volumes that a pod needs attached.
-pub(super) const ATTACHMENTS: &str = "volumes of ";
 
 pub(crate) struct Dimensions {
     names: Vec<String>,
@@ -31,14 +32,22 @@ impl Dimensions {
     }
 
     pub(super) fn size(&self, resources: &Resources) -> Vec<i64> {
-        self.names.iter().map(|name| resources.get(name)).collect()
+        self.names.iter().map(|name| gpu_shares::size(name, resources)).collect()
     }
 
-    /// The room of an empty node. A driver whose attach limit is unknown has none.
-    pub(super) fn room(&self, allocatable: &Resources, attach_limits: Option<&AttachLimits>) -> Vec<i64> {
+    /// The room of an empty node. `attach_limit` is given a CSI driver's name, and knows no limit for most.
+    pub(super) fn room(
+        &self,
+        allocatable: &Resources,
+        gpu_memory_mib: i64,
+        attach_limit: impl Fn(&str) -> Option<i64>,
+    ) -> Vec<i64> {
+        let gpus = allocatable.get(Resources::NVIDIA_GPU);
         let room = |name: &String| match name.strip_prefix(ATTACHMENTS) {
-            Some(driver) => attach_limits.and_then(|limits| limits.0.get(driver)).copied().unwrap_or(UNLIMITED),
-            None => allocatable.get(name).min(UNLIMITED),
+            Some(driver) => attach_limit(driver).unwrap_or(UNLIMITED),
+            None => {
+                gpu_shares::room(name, gpus, gpu_memory_mib).unwrap_or_else(|| allocatable.get(name).min(UNLIMITED))
+            }
         };
         self.names.iter().map(room).collect()
     }

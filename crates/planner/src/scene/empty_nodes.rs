@@ -5,14 +5,15 @@ use std::{cmp::Reverse, collections::BTreeSet, rc::Rc, sync::Arc};
 use rustc_hash::FxHashMap;
 use tenon_api::keys;
 use tenon_model::{
-    AttachLimits, CapacityType, ClaimSource, DaemonSet, PodShape, Resources, Snapshot,
+    AttachLimits, CapacityType, ClaimSource, DaemonSet, EBS_DRIVER, ObjectKey, PodShape, Resources, Snapshot,
     device::{ClaimSpec, Reach, ResourceSliceTemplate},
 };
 
-use super::{
-    DeviceNeeds, DeviceSetId, Dimensions, NeedCounts, Offer, SiteSet, Sites, dimensions::UNLIMITED, groups::admitted,
+use super::{DeviceNeeds, DeviceSetId, Dimensions, NeedCounts, Offer, SiteSet, Sites, dimensions::UNLIMITED};
+use crate::{
+    pack::consume,
+    predict::{Setup, admitted_daemon},
 };
-use crate::pack::consume;
 
 /// The room and devices of a new node. Offers that differ only in zone or price share one.
 pub(crate) struct EmptyNode {
@@ -37,7 +38,9 @@ pub(crate) struct EmptyNodes {
     pub fractions: SiteSet,
     /// The offers whose device plugin gives a container at most one of some resource.
     pub rationed: Vec<usize>,
-    /// The offers on which some driver or plugin may or may not run.
+    /// The offers that have huge pages only if they are launched with an EFA.
+    pub huge_pages_need_efa: SiteSet,
+    /// The offers about which something is in doubt.
     pub doubtful: SiteSet,
 }
 
@@ -45,14 +48,13 @@ pub(crate) struct EmptyNodes {
 pub(super) struct Daemon {
     pub set: Arc<DaemonSet>,
     pub shape: Arc<PodShape>,
-    pub size: Vec<i64>,
     pub claims: Vec<Arc<ClaimSpec>>,
     pub sites: SiteSet,
 }
 
 impl Daemon {
-    fn new(snapshot: &Snapshot, dimensions: &Dimensions, sites: &Sites<'_>, set: &Arc<DaemonSet>) -> Self {
-        let shape = admitted(snapshot, &set.shape);
+    fn new(snapshot: &Snapshot, sites: &Sites<'_>, set: &Arc<DaemonSet>) -> Self {
+        let shape = admitted_daemon(snapshot, set);
         let claims = shape.claims.iter().filter_map(|claim| match &claim.source {
             ClaimSource::Template(name) => snapshot.devices.claim_templates.get(&set.key.sibling(name)),
             // One claim for all its pods can only be of devices that belong to no node.
@@ -60,11 +62,15 @@ impl Daemon {
         });
         Self {
             claims: claims.map(|template| Arc::clone(&template.spec)).collect(),
-            size: dimensions.size(&shape.requests),
             sites: sites.open_to(&shape),
             set: Arc::clone(set),
             shape,
         }
+    }
+
+    /// What its pod requests on a node that is set up so.
+    pub(super) fn requests<'s>(&'s self, setup: Option<&'s Setup>) -> &'s Resources {
+        setup.and_then(|setup| setup.requests_of(&self.set.key, &self.shape.requests)).unwrap_or(&self.shape.requests)
     }
 
     /// A pod that asks for a resource that the node lacks stays pending, and takes nothing.
@@ -84,8 +90,7 @@ impl EmptyNodes {
         device_needs: &mut DeviceNeeds<'_>,
     ) -> Self {
         let offers = &sites.market.offers;
-        let daemons: Vec<_> =
-            snapshot.daemon_sets.values().map(|set| Daemon::new(snapshot, dimensions, sites, set)).collect();
+        let daemons: Vec<_> = snapshot.daemon_sets.values().map(|set| Daemon::new(snapshot, sites, set)).collect();
         let reaches = device_reaches(snapshot, sites, device_needs);
         let mut builder = Builder {
             attach_limits: attach_limits_by_type(snapshot),
@@ -128,6 +133,7 @@ impl EmptyNodes {
             with_gpus: those(&|offer| offer.instance_type().facts.gpus.is_some()),
             fractions: those(&|offer| offer.instance_type().facts.gpus.as_ref().is_some_and(|g| g.fraction.is_some())),
             rationed: those(&|offer| !offer.build.setup.one_per_container.is_empty()).ones().collect(),
+            huge_pages_need_efa: those(&|offer| offer.build.setup.huge_pages_need_efa),
             doubtful: those(&|offer| offer.build.setup.has_doubts()),
             empty_nodes,
             by_offer,
@@ -141,6 +147,12 @@ impl EmptyNodes {
 
     pub(crate) fn of(&self, offer: usize) -> &EmptyNode {
         &self.empty_nodes[self.by_offer[offer]]
+    }
+
+    /// The DaemonSet that takes the most of a resource on an offer, and how much.
+    pub(crate) fn largest_daemon(&self, offer: usize, setup: &Setup, resource: &str) -> Option<(&ObjectKey, i64)> {
+        let running = self.daemons.iter().filter(|daemon| daemon.sites.contains(offer));
+        running.map(|daemon| (&daemon.set.key, daemon.requests(Some(setup)).get(resource))).max_by_key(|(_, it)| *it)
     }
 
     /// Keeps the offers that have room for `size`.
@@ -211,8 +223,12 @@ struct Builder<'a, 'k> {
     device_needs: &'a mut DeviceNeeds<'k>,
     daemons: &'a [Daemon],
     layouts: Vec<(Layout, DeviceSetId)>,
-    overheads: FxHashMap<Vec<usize>, Rc<Resources>>,
+    /// The sum and the size of what some DaemonSets request.
+    overheads: FxHashMap<Vec<Started>, (Rc<Resources>, Vec<i64>)>,
 }
+
+/// A DaemonSet's index, and the address of its requests: its template's, or those that a node has shown.
+type Started = (usize, *const Resources);
 
 /// All that decides what a claim can get on a new node.
 #[derive(PartialEq)]
@@ -224,9 +240,14 @@ struct Layout {
 
 impl Builder<'_, '_> {
     fn empty_node(&mut self, offer: &Offer<'_>, running: &[usize], reached: &[usize]) -> EmptyNode {
-        let allocatable = &offer.build.allocatable;
-        let mut room =
-            self.dimensions.room(allocatable, self.attach_limits.get(offer.instance_type().name.as_str()).copied());
+        let (allocatable, setup, instance_type) = (&offer.build.allocatable, &offer.build.setup, offer.instance_type());
+        let attach_limit = |driver: &str| {
+            let of_running_node = || self.attach_limits.get(instance_type.name.as_str())?.0.get(driver).copied();
+            let of_table = (driver == EBS_DRIVER).then_some(instance_type.ebs_limit);
+            setup.attach_limit(driver).or_else(of_running_node).or(of_table)
+        };
+        let gpu_memory = instance_type.facts.gpus.as_ref().map_or(0, |gpus| gpus.memory_mib.into());
+        let mut room = self.dimensions.room(allocatable, gpu_memory, attach_limit);
         leave_to_dra(&mut room, self.dimensions, self.device_needs);
         let mut device_set = self.device_set(offer, reached);
         let has_device_needs = !self.device_needs.is_empty();
@@ -243,14 +264,18 @@ impl Builder<'_, '_> {
                 let Ok(step) = &*step else { continue };
                 device_set = step.next;
             }
-            consume(&mut room, &daemon.size, 1);
-            started.push(index);
+            started.push((index, std::ptr::from_ref(daemon.requests(Some(setup)))));
         }
-        let overhead = self.overheads.entry(started).or_insert_with_key(|started| {
+        let (overhead, size) = self.overheads.entry(started).or_insert_with_key(|started| {
             let mut sum = Resources::default();
-            started.iter().for_each(|&daemon| sum.add(&self.daemons[daemon].shape.requests));
-            Rc::new(sum)
+            started.iter().for_each(|&(daemon, _)| sum.add(self.daemons[daemon].requests(Some(setup))));
+            let size = self.dimensions.size(&sum);
+            (Rc::new(sum), size)
         });
+        consume(&mut room, size, 1);
+        if !setup.static_pods.is_empty() {
+            consume(&mut room, &self.dimensions.size(&setup.static_pods), 1);
+        }
         EmptyNode { room, overhead: Rc::clone(overhead), device_set }
     }
 

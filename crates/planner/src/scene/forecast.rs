@@ -7,7 +7,7 @@ use tenon_api::keys;
 use tenon_catalog::{ClassTypes, InstanceType, Offering};
 use tenon_model::{Labelled, Labels, NodeClaim, Requirements, Resources, Snapshot};
 
-use crate::predict::{Predictor, Setup};
+use crate::predict::{Predictor, SAME_IN_ZONE, Setup, is_optional, placement_of};
 
 pub(crate) struct Forecast {
     pub labels: Labels,
@@ -74,9 +74,12 @@ impl<'a, 'p, 'c> Forecaster<'a, 'p, 'c> {
         };
         let setup = setup.unwrap_or_default();
         allocatable.override_with(&setup.resources);
-        // What it was bought for is there too, such as the resources of an overlay.
-        allocatable.raise_to(kind.requests);
-        labels.extend(setup.late_labels.clone());
+        // What it was bought for is there too, unless a real node has shown otherwise since.
+        allocatable.raise_to(&kind.requests.iter().filter(|(name, _)| setup.teacher_of(name).is_none()).collect());
+        let placement = placement_of(&labels).unwrap_or_default().to_owned();
+        for (key, value) in &setup.late_labels {
+            labels.entry(key.clone()).or_insert_with(|| if value == SAME_IN_ZONE { &placement } else { value }.clone());
+        }
         labels.extend([keys::REGISTERED, keys::INITIALIZED].map(|key| (key.to_owned(), "true".to_owned())));
         let reservation = offering.and_then(|offering| Some(offering.reservation.as_ref()?.id.clone()));
         Forecast { labels, allocatable, setup, instance_type: instance_type.cloned(), reservation }
@@ -113,7 +116,7 @@ fn likely_purchase<'t>(
         requirements.iter().all(|wanted| labels.label(&wanted.key).is_none_or(|value| wanted.admits(Some(value))))
     };
     let fits = |known: &InstanceType| {
-        kind.requests.iter().all(|(name, amount)| name.contains('/') || amount <= known.allocatable.get(name))
+        kind.requests.iter().all(|(name, amount)| is_optional(name) || amount <= known.allocatable.get(name))
     };
     (types.iter().filter(|known| admits(&known.labels) && fits(known)))
         .flat_map(|known| known.offerings.iter().chain(&known.unpriced).map(move |offering| (known, offering)))

@@ -6,11 +6,11 @@ use rustc_hash::{FxHashMap, FxHashSet};
 use tenon_model::{Effect, Pod, PodShape, Resources, ShapeDigest, Snapshot, Spread};
 
 use super::{
-    DeviceNeedId, DeviceNeeds, Dimensions, Launchable, Residence, Rule, SiteSet, Sites,
+    DeviceNeedId, DeviceNeeds, Dimensions, Launchable, Residence, Rule, SiteSet, Sites, gpu_shares,
     needs::{Needs, Resolver},
     selections::{SelectionId, Selections, Term},
 };
-use crate::{Blocker, Options};
+use crate::{Blocker, Options, predict::admitted};
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
 pub(crate) struct PodRef {
@@ -25,7 +25,7 @@ pub(crate) struct Group<'a> {
     pub shape: Arc<PodShape>,
     pub needs: Rc<Needs>,
     pub priority: i32,
-    /// With the volumes to attach.
+    /// With the volumes to attach, and its share of a GPU.
     pub requests: Resources,
     pub size: Vec<i64>,
     pub device_need: Option<DeviceNeedId>,
@@ -133,6 +133,7 @@ fn new_group<'a>(
     let mut requests: Resources =
         shape.requests.iter().filter(|(name, _)| !(needs.extended_allocated && name.contains('/'))).collect();
     requests.add(&needs.attachments);
+    requests.add(&shape.gpu_share.map(gpu_shares::requests).unwrap_or_default());
     Group {
         priority: priority(snapshot, &shape),
         terms: selections.terms(&pod.key.namespace, &shape, &needs, !options.ignore_preferences),
@@ -141,22 +142,6 @@ fn new_group<'a>(
         requests,
         ..Group::default()
     }
-}
-
-/// A shape as admission leaves it. A live pod has been through that already, and comes out the same.
-///
-/// Manifests often name a RuntimeClass that the cluster has and the input leaves out, so a missing one is no fault.
-pub(super) fn admitted(snapshot: &Snapshot, shape: &Arc<PodShape>) -> Arc<PodShape> {
-    let Some(class) = shape.runtime_class.as_ref().and_then(|name| snapshot.runtime_classes.get(name)) else {
-        return Arc::clone(shape);
-    };
-    let mut shape = PodShape::clone(shape);
-    if !shape.has_overhead {
-        shape.requests.add(&class.overhead);
-    }
-    shape.node_selector.0.extend(class.node_selector.iter().cloned());
-    shape.tolerations.extend(class.tolerations.iter().cloned());
-    Arc::new(shape)
 }
 
 fn priority(snapshot: &Snapshot, shape: &PodShape) -> i32 {

@@ -12,7 +12,11 @@ use super::{
     market::Types,
     overlays::Overlays,
 };
-use crate::{Options, predict::Predictor, wanted::is_leaving};
+use crate::{
+    Options,
+    predict::{Predictor, is_being_partitioned},
+    wanted::is_leaving,
+};
 
 pub(crate) struct Host<'a> {
     pub machine: Machine<'a>,
@@ -69,10 +73,13 @@ pub(super) fn all<'a>(
         let class_name = machine.claim.map(NodeClaim::class_name).or(machine.label(keys::NODE_CLASS));
         let class = class_name.or_else(|| Some(snapshot.node_pools.get(machine.label(keys::NODE_POOL)?)?.class_name()));
         let class_types = class.and_then(|name| types.get(name));
+        let is_unfinished =
+            |claim: &NodeClaim| !claim.is_initialized() || machine.node.is_some_and(is_being_partitioned);
         let starting =
-            machine.claim.filter(|c| c.is_managed() && !c.is_initialized() && !options.stalled.contains(&c.name));
+            machine.claim.filter(|c| c.is_managed() && is_unfinished(c) && !options.stalled.contains(&c.name));
+        let is_set_up = || machine.node.is_some_and(|node| predictor.unfinished_setup(node).is_none());
         match starting {
-            Some(claim) => host.anticipate(claim, forecaster.of(claim, class_types)),
+            Some(claim) => host.anticipate(claim, forecaster.of(claim, class_types), is_set_up()),
             None => host.count_hardware(
                 machine.label(keys::INSTANCE_TYPE).and_then(|name| class_types?.named(name)).as_deref(),
             ),
@@ -112,9 +119,17 @@ impl Host<'_> {
     }
 
     /// Fills in what a starting node does not show yet, so that a slow boot or driver never causes a second launch.
-    fn anticipate(&mut self, claim: &NodeClaim, forecast: Rc<Forecast>) {
+    ///
+    /// If it shows less than was forecast, that counts only once it has taught it. Until then, the node that its pods
+    /// would get instead would be another of the same type.
+    fn anticipate(&mut self, claim: &NodeClaim, forecast: Rc<Forecast>, is_set_up: bool) {
         let mut allocatable = forecast.allocatable.clone();
-        allocatable.override_with(&self.allocatable.iter().filter(|&(_, amount)| amount > 0).collect());
+        let shown: Resources = self.allocatable.iter().filter(|&(_, amount)| amount > 0 && is_set_up).collect();
+        if forecast.setup.suspects.iter().any(|node| node == self.name()) {
+            allocatable.override_with(&shown);
+        } else {
+            allocatable.raise_to(&shown);
+        }
         self.allocatable = Cow::Owned(allocatable);
         if let Some(shown) = &mut self.labels {
             let mut labels = forecast.labels.clone();

@@ -1,5 +1,10 @@
 //! The offers that could run one pod of a group, if nothing else were on the node.
 
+use std::collections::BTreeSet;
+
+use itertools::Itertools;
+use rustc_hash::FxHashMap;
+use tenon_catalog::{capacity::EFA, devices::EFA_DRIVER, user_data::HUGE_PAGES_2MI};
 use tenon_dra::Allocation;
 use tenon_model::Resources;
 
@@ -12,8 +17,10 @@ pub(crate) struct Launchable {
     pub fitting: SiteSet,
     /// Those of `fitting` that serve the earliest alternatives of its claims that any does.
     pub earliest: Option<SiteSet>,
-    /// Each of them relies on an attribute that is unknown before launch, or on a driver that may not run.
+    /// Each of them relies on something that only a running node can show.
     pub is_a_guess: bool,
+    /// The keys of those questions.
+    pub questions: BTreeSet<String>,
     /// Its claims can draw on devices that several nodes reach.
     pub roams: bool,
 }
@@ -40,6 +47,7 @@ impl Scene<'_> {
     fn find_launchable(&self, group: &Group<'_>) -> Launchable {
         let mut suitable = &*group.sites & &self.empty_nodes.available;
         suitable.difference_with(&self.rationed(group));
+        suitable.difference_with(&self.without_huge_pages(group));
         suitable.difference_with(&self.unwanted_fractions(group));
         for pool in self.sites.market.pools.iter().filter(|pool| self.holds_back(&pool.spec.name, group).is_some()) {
             suitable.difference_with(&self.empty_nodes.by_pool[pool.index]);
@@ -51,7 +59,11 @@ impl Scene<'_> {
 
         let mut guesses = self.offers_where(&fitting, &need_counts, |taken| taken.unknown.is_some());
         let doubtful = fitting.intersection(&self.empty_nodes.doubtful);
-        guesses.extend(doubtful.filter(|&offer| self.doubt(offer, &group.requests, &need_counts).is_some()));
+        // Offers that differ only in zone or price have the same doubts.
+        let mut doubted = FxHashMap::default();
+        guesses.extend(doubtful.filter(|&offer| {
+            *doubted.entry(self.empty_nodes.id_of(offer)).or_insert_with(|| !self.questions(offer, group).is_empty())
+        }));
         let is_a_guess = !fitting.is_clear() && fitting.is_subset(&guesses);
         if !is_a_guess {
             suitable.difference_with(&guesses);
@@ -60,15 +72,20 @@ impl Scene<'_> {
         let roams = !need_counts.is_empty()
             && self.device_needs.has_shared_devices()
             && !self.offers_where(&fitting, &need_counts, |taken| !taken.devices.is_empty()).is_clear();
-        Launchable { earliest: self.earliest(&fitting, &need_counts), suitable, fitting, is_a_guess, roams }
+        let distinct = fitting.ones().take_while(|_| is_a_guess).unique_by(|&offer| self.empty_nodes.id_of(offer));
+        let questions = distinct.flat_map(|offer| self.questions(offer, group)).map(|it| it.key).collect();
+        Launchable { earliest: self.earliest(&fitting, &need_counts), suitable, fitting, is_a_guess, questions, roams }
     }
 
-    /// Why a driver or plugin that these requests and device needs rely on may not run on an offer.
-    pub(crate) fn doubt(&self, offer: usize, requests: &Resources, need_counts: &NeedCounts) -> Option<String> {
-        let mut drivers = Vec::new();
-        let note = |taken: &Allocation| drivers.extend(taken.devices.iter().map(|pick| pick.driver.clone()));
-        self.device_needs.walk(self.empty_nodes.of(offer).device_set, need_counts, note);
-        self.offers()[offer].build.setup.doubt(requests, drivers.iter().map(|driver| &**driver))
+    /// The offers whose huge pages the pod would not get, since it brings no EFA to the node.
+    pub(crate) fn without_huge_pages(&self, group: &Group<'_>) -> SiteSet {
+        if group.requests.get(HUGE_PAGES_2MI) == 0 || group.requests.get(EFA) > 0 {
+            return self.sites.none();
+        }
+        let mut without = self.empty_nodes.huge_pages_need_efa.clone();
+        let takes_an_efa = |taken: &Allocation| taken.devices.iter().any(|pick| *pick.driver == *EFA_DRIVER);
+        without.difference_with(&self.offers_where(&without, &group.need_counts(), takes_an_efa));
+        without
     }
 
     /// Why a pool launches nothing for this group, if its throttle says so.
@@ -137,7 +154,7 @@ impl Scene<'_> {
         };
         let device_sets = self.empty_nodes.device_sets.iter().filter(|(_, offers)| !offers.is_disjoint(fitting));
         let mut earliest = self.sites.none();
-        for (_, offers) in itertools::Itertools::min_set_by_key(device_sets, |(device_set, _)| choices(*device_set)) {
+        for (_, offers) in device_sets.min_set_by_key(|(device_set, _)| choices(*device_set)) {
             earliest.union_with(offers);
         }
         Some(earliest)

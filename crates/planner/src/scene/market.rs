@@ -18,7 +18,7 @@ use super::{
 };
 use crate::{
     Options,
-    predict::{Predictor, Setup},
+    predict::{Predictor, SAME_IN_ZONE, Setup, placement_of},
 };
 
 pub(crate) struct Market<'a> {
@@ -33,6 +33,10 @@ pub(crate) struct Market<'a> {
 pub(crate) struct Pool<'a> {
     pub index: usize,
     pub spec: &'a NodePool,
+    /// For its NodeClaims' [`crate::predict::LAUNCHED_WITH`].
+    pub launch_stamp: Option<String>,
+    /// By name, the DeviceProfiles that its nodes contradict, and how.
+    pub contradictions: BTreeMap<String, String>,
 }
 
 /// One instance type of one pool, with a value for each custom label and one way of serving its devices.
@@ -43,7 +47,6 @@ pub(crate) struct Build<'a> {
     pub instance_type: Rc<InstanceType>,
     pub setup: Setup,
     pub allocatable: Resources,
-    pub capacity_overlaid: bool,
 }
 
 /// A build in one zone, bought in one way.
@@ -81,7 +84,8 @@ impl<'a> Offer<'a> {
     fn own_label(&self, key: &str) -> Option<&str> {
         let Build { flavor, instance_type, setup, .. } = &*self.build;
         let layers: [&dyn Labelled; 4] = [&self.labels, flavor, &instance_type.labels, &setup.late_labels];
-        layers.into_iter().find_map(|labels| labels.label(key))
+        let value = layers.into_iter().find_map(|labels| labels.label(key))?;
+        if value == SAME_IN_ZONE { placement_of(&self.labels) } else { Some(value) }
     }
 
     pub(crate) fn labels(&self) -> Labels {
@@ -94,6 +98,12 @@ impl<'a> Offer<'a> {
     pub(crate) fn cost(&self) -> f64 {
         let reserved = self.offering().capacity_type == CapacityType::Reserved;
         self.price.dollars() + 1e-7 + if reserved { 1e-6 * f64::from(self.instance_type().facts.vcpus) } else { 0.0 }
+    }
+}
+
+impl Labelled for Offer<'_> {
+    fn label(&self, key: &str) -> Option<&str> {
+        Offer::label(self, key)
     }
 }
 
@@ -115,7 +125,12 @@ impl<'a> Market<'a> {
         let overlays = Overlays::new(snapshot, options);
         let mut market = Self { pools: Vec::new(), offers: Vec::new(), broken: Vec::new() };
         for spec in specs {
-            let pool = Rc::new(Pool { index: market.pools.len(), spec });
+            let pool = Rc::new(Pool {
+                index: market.pools.len(),
+                spec,
+                launch_stamp: snapshot.node_classes.get(spec.class_name()).map(|it| predictor.launch_stamp(&it.object)),
+                contradictions: predictor.contradictions(spec),
+            });
             let offers = usable_class(snapshot, options, spec)
                 .and_then(|class| Shelf::new(&pool, class, predictor, &overlays).stock(&types[&*class.name], mentions));
             match offers {
@@ -226,19 +241,16 @@ impl<'a, 'b> Shelf<'a, 'b> {
 
     fn stock_type(&mut self, flavor: &Rc<Labels>, instance_type: &Rc<InstanceType>, offers: &mut Vec<Offer<'a>>) {
         let labels = Over(flavor, &instance_type.labels);
-        let extra_capacity = self.overlays.capacity(&labels);
         let dedicated = flavor.label(TENANCY) == Some("dedicated");
         for setup in self.predictor.setups(self.pool.spec, self.class, instance_type, &labels) {
             let mut allocatable = instance_type.allocatable.clone();
             allocatable.override_with(&setup.resources);
-            allocatable.override_with(&extra_capacity);
             let build = Rc::new(Build {
                 pool: Rc::clone(self.pool),
                 flavor: Rc::clone(flavor),
                 instance_type: Rc::clone(instance_type),
                 setup,
                 allocatable,
-                capacity_overlaid: !extra_capacity.is_empty(),
             });
             for (position, offering) in instance_type.offerings.iter().chain(&instance_type.unpriced).enumerate() {
                 let Some(labels) = self.labels_of(offering).filter(|_| offering.serves_tenancy(dedicated)) else {
@@ -277,7 +289,7 @@ impl<'a, 'b> Shelf<'a, 'b> {
 }
 
 /// Whether a label differs between the offerings of one type.
-pub(super) fn is_of_offering(key: &str) -> bool {
+fn is_of_offering(key: &str) -> bool {
     [keys::ZONE, keys::CAPACITY_TYPE, tenon_catalog::labels::ZONE_ID].contains(&key)
         || key.starts_with("karpenter.k8s.aws/capacity-reservation-")
 }

@@ -9,6 +9,7 @@ mod dimensions;
 mod empty_nodes;
 mod flavors;
 mod forecast;
+mod gpu_shares;
 mod groups;
 mod hosts;
 mod launchable;
@@ -16,6 +17,7 @@ mod limits;
 mod market;
 mod needs;
 mod overlays;
+mod probes;
 mod selections;
 mod shortlist;
 mod sites;
@@ -23,7 +25,7 @@ mod state;
 mod topology;
 mod volumes;
 
-use std::collections::HashMap;
+use std::collections::{BTreeSet, HashMap};
 
 use tenon_catalog::{Catalog, ClassTypes};
 use tenon_dra::Allocator;
@@ -33,11 +35,13 @@ pub(crate) use self::{
     device_needs::{DeviceNeedId, DeviceNeeds, DeviceSetId, NeedCounts},
     dimensions::Dimensions,
     empty_nodes::EmptyNodes,
+    gpu_shares::annotation_of,
     groups::{Group, PodRef, Preference},
     hosts::Host,
     launchable::Launchable,
     limits::Limits,
     market::{Market, Offer},
+    probes::{PROBES, Taken},
     sites::{NAME_FIELD, SiteSet, Sites},
     state::State,
     topology::{Residence, Rule, RuleKind, Topology},
@@ -58,6 +62,8 @@ pub(crate) struct Scene<'a> {
     pub device_needs: DeviceNeeds<'a>,
     pub limits: Limits<'a>,
     pub topology: Topology,
+    /// The questions that starting nodes were launched to answer.
+    pub probed: BTreeSet<String>,
     selections: Selections,
 }
 
@@ -86,13 +92,14 @@ impl<'a> Scene<'a> {
         fleet: &Fleet<'a>,
         pods: &[&'a Pod],
     ) -> (Self, State) {
-        let predictor = Predictor::new(snapshot, catalog);
         let classes = snapshot.node_classes.values();
         let types: Types = classes.map(|class| (&*class.name, ClassTypes::new(catalog, &class.object))).collect();
         let mut device_needs = DeviceNeeds::new(&snapshot.devices, Allocator::new(&snapshot.devices));
         let mut selections = Selections::new(snapshot);
         let (mut groups, rejected) = groups::form(snapshot, options, pods, &mut selections, &mut device_needs);
         let dimensions = Dimensions::of(groups.iter().map(|group| &group.requests));
+        let predictor = Predictor::new(snapshot, catalog).with_overlays(options.use_overlays);
+        let predictor = predictor.for_pods(groups.iter().map(|group| &*group.shape));
 
         let market = Market::new(snapshot, options, &types, &predictor, &flavors::mentions(snapshot, &groups));
         let mut hosts = hosts::all(snapshot, options, fleet, &types, &predictor);
@@ -115,8 +122,10 @@ impl<'a> Scene<'a> {
             device_needs,
             limits,
             topology,
+            probed: BTreeSet::new(),
             selections,
         };
+        scene.probed = scene.open_probes();
         scene.put_groups_in_order();
         let state = State::new(&scene);
         (scene, state)

@@ -10,8 +10,8 @@ use tenon_model::{
     device::{ClaimSpec, DeviceState, ResourceClaim},
 };
 
-use super::{DeviceNeeds, dimensions::ATTACHMENTS, volumes::Volumes};
-use crate::{Blocker, Options};
+use super::{DeviceNeeds, volumes::Volumes};
+use crate::{Blocker, Options, predict::ATTACHMENTS};
 
 const ADMIN_ACCESS: &str = "resource.kubernetes.io/admin-access";
 /// The size of a claim's `reservedFor`.
@@ -65,7 +65,7 @@ impl<'a, 'k> Resolver<'a, 'k> {
         Self {
             snapshot,
             ignore_dra: options.ignore_dra,
-            volumes: Volumes::new(snapshot),
+            volumes: Volumes::new(snapshot, options),
             device_needs,
             claim_users,
             volume_users,

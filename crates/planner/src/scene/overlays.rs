@@ -1,10 +1,9 @@
-//! Applies NodeOverlays.
+//! Applies the prices of NodeOverlays. Their resources are part of the prediction.
 
 use std::cmp::Reverse;
 
-use tenon_model::{CapacityType, Labelled, NodeOverlay, Price, PriceChange, Resources, Snapshot};
+use tenon_model::{CapacityType, NodeOverlay, Price, PriceChange, Snapshot};
 
-use super::market::is_of_offering;
 use crate::Options;
 
 /// Strongest first.
@@ -15,17 +14,6 @@ impl<'a> Overlays<'a> {
         let mut overlays: Vec<_> = snapshot.node_overlays.values().filter(|_| options.use_overlays).collect();
         overlays.sort_by_key(|&overlay| Reverse((overlay.weight, &overlay.name)));
         Self(overlays.into_iter().map(|overlay| &**overlay).collect())
-    }
-
-    /// The resources added to a type with these labels. Capacity cannot differ by offering, so those keys are ignored.
-    pub(super) fn capacity(&self, labels: &impl Labelled) -> Resources {
-        let mut capacity = Resources::default();
-        for overlay in self.0.iter().rev() {
-            if overlay.requirements.iter().all(|wanted| is_of_offering(&wanted.key) || wanted.matches_node(labels)) {
-                capacity.override_with(&overlay.capacity);
-            }
-        }
-        capacity
     }
 
     /// The price that an overlay gives a node with these labels. Reserved capacity is paid for already, and stays free.

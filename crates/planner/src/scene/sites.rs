@@ -12,6 +12,7 @@ use tenon_api::keys;
 use tenon_model::{NodeSelector, NodeSelectorTerm, PodShape, Requirement, Requirements, Taint, Toleration, node_label};
 
 use super::{Host, Market};
+use crate::predict::ANY_VALUE;
 
 /// Offers come first, best first, so the lowest member of a set is its best offer. Hosts follow.
 pub(crate) type SiteSet = FixedBitSet;
@@ -136,7 +137,8 @@ impl<'a> Sites<'a> {
             return Rc::clone(sites);
         }
         let column = self.column(&requirement.key);
-        let admitted: Vec<bool> = column.values.iter().map(|value| requirement.admits(Some(value))).collect();
+        let admitted: Vec<bool> =
+            column.values.iter().map(|value| value == ANY_VALUE || requirement.admits(Some(value))).collect();
         let admits_absence = requirement.admits(None);
         let passes = |&site: &usize| column.of(site).map_or(admits_absence, |value| admitted[value]);
         let sites = Rc::new(self.those((0..self.all_offers.len()).filter(passes)));

@@ -7,20 +7,21 @@ use std::{
 };
 
 use rustc_hash::FxHashMap;
+use tenon_catalog::labels::GPU_MEMORY;
 use tenon_dra::{NodeDevices, SharedUsage};
 use tenon_model::{
-    ObjectKey, Pod,
+    EBS_DRIVER, ObjectKey, Pod,
     device::{ClaimSpec, ResourceClaim},
 };
 
 use super::{
     Group, Host, Residence, Scene, SiteSet,
-    dimensions::ATTACHMENTS,
     empty_nodes::leave_to_dra,
+    gpu_shares,
     needs::{self, Found},
     volumes::driver_of,
 };
-use crate::{pack::consume, tallies::Tallies};
+use crate::{pack::consume, predict::ATTACHMENTS, tallies::Tallies};
 
 /// Cheap to clone, so that a placement can be tried and thrown away.
 #[derive(Clone)]
@@ -224,8 +225,11 @@ impl State {
             let ObjectKey { namespace, name } = &daemon.set.key;
             let is_its =
                 |pod: &&Pod| pod.key.namespace == *namespace && pod.owner.as_ref().is_some_and(|o| o.name == *name);
-            let fits = daemon.size.iter().zip(self.room(site)).all(|(size, room)| size <= room);
-            if running.iter().any(is_its) || !fits || !daemon.can_start(&host.allocatable, &scene.device_needs) {
+            if running.iter().any(is_its) || !daemon.can_start(&host.allocatable, &scene.device_needs) {
+                continue;
+            }
+            let size = scene.dimensions.size(daemon.requests(host.expected.as_ref().map(|forecast| &forecast.setup)));
+            if size.iter().zip(self.room(site)).any(|(size, room)| size > room) {
                 continue;
             }
             if !scene.device_needs.is_empty() {
@@ -240,7 +244,7 @@ impl State {
                     self.take_devices(site, &taken);
                 }
             }
-            self.take_room(site, &daemon.size);
+            self.take_room(site, &size);
         }
     }
 }
@@ -248,12 +252,22 @@ impl State {
 /// What a host's pods leave of its allocatable resources and its volume attachments.
 fn free_room(scene: &Scene<'_>, host: &Host<'_>) -> Vec<i64> {
     let limits = scene.snapshot.attach_limits.get(host.name());
-    let mut room = scene.dimensions.room(&host.allocatable, limits.map(|limits| &**limits));
+    let attach_limit = |driver: &str| {
+        let forecast = || {
+            let forecast = host.expected.as_ref()?;
+            let of_table = forecast.instance_type.as_ref().filter(|_| driver == EBS_DRIVER).map(|it| it.ebs_limit);
+            forecast.setup.attach_limit(driver).or(of_table)
+        };
+        // As with other resources, a starting node counts with at least its forecast.
+        limits.and_then(|limits| limits.0.get(driver).copied()).max(forecast())
+    };
+    let gpu_memory = ["nvidia.com/gpu.memory", GPU_MEMORY].iter().find_map(|key| host.labels().get(*key)?.parse().ok());
+    let mut room = scene.dimensions.room(&host.allocatable, gpu_memory.unwrap_or(0), attach_limit);
     leave_to_dra(&mut room, &scene.dimensions, &scene.device_needs);
     for (room, name) in room.iter_mut().zip(scene.dimensions.names()) {
         let used = match name.strip_prefix(ATTACHMENTS) {
             Some(driver) if limits.is_some() => attached(scene, host, driver),
-            _ => host.pods.iter().fold(0, |sum: i64, pod| sum.saturating_add(pod.shape.requests.get(name))),
+            _ => host.pods.iter().fold(0, |sum: i64, pod| sum.saturating_add(gpu_shares::held_by(name, pod))),
         };
         // An overfull node still takes pods that ask for none of that resource.
         *room = room.saturating_sub(used).max(0);

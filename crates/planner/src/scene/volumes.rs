@@ -7,7 +7,7 @@ use tenon_model::{
     VolumeRequest,
 };
 
-use crate::Blocker;
+use crate::{Blocker, Options};
 
 /// One volume's demands on a node.
 pub(super) struct Mount<'a> {
@@ -20,15 +20,18 @@ pub(super) struct Mount<'a> {
 pub(super) struct Volumes<'a> {
     snapshot: &'a Snapshot,
     default_class: Option<&'a str>,
+    /// A live plan waits for a claim that is about to bind, to learn its zone. A preview cannot.
+    waits_for_binding: bool,
     /// The volumes made by hand that this plan has given to a claim.
     promised: Vec<(ObjectKey, &'a str)>,
 }
 
 impl<'a> Volumes<'a> {
-    pub(super) fn new(snapshot: &'a Snapshot) -> Self {
+    pub(super) fn new(snapshot: &'a Snapshot, options: &Options) -> Self {
         let defaults = snapshot.storage_classes.iter().filter(|(_, class)| class.is_default);
         let newest = defaults.rev().max_by_key(|(_, class)| class.created);
-        Self { snapshot, default_class: newest.map(|(name, _)| name.as_str()), promised: Vec::new() }
+        let default_class = newest.map(|(name, _)| name.as_str());
+        Self { snapshot, default_class, waits_for_binding: options.only_unschedulable, promised: Vec::new() }
     }
 
     pub(super) fn of(&mut self, pod: &Pod) -> Result<Vec<Mount<'a>>, Blocker> {
@@ -69,7 +72,7 @@ impl<'a> Volumes<'a> {
             None if class_name.is_empty() => return Err("is not bound, and has no StorageClass".to_owned()),
             None => return Err(format!("needs StorageClass {class_name}, which does not exist")),
             Some(_) if !provisions => return Err(format!("finds no free PersistentVolume of class {class_name}")),
-            Some(class) if !class.waits_for_consumer => {
+            Some(class) if !class.waits_for_consumer && self.waits_for_binding => {
                 return Err(format!("is not bound yet, and StorageClass {class_name} picks its zone without the pod"));
             }
             Some(class) => class,

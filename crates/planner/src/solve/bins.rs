@@ -95,7 +95,8 @@ impl Solver<'_, '_> {
             same.for_each(|(_, offers)| bid.grown.offers.intersect_with(offers));
         }
         if launchable.is_a_guess {
-            self.probed.insert(scene.groups[pod.group].need_counts());
+            let questions = scene.questions(bid.grown.chosen, &scene.groups[pod.group]);
+            self.probed.extend(questions.into_iter().map(|question| question.key));
         }
         self.settle_domains(pod.group, &mut bid.grown.offers, bid.grown.chosen);
         self.commit(bid.index, bid.grown, pod);
@@ -127,8 +128,8 @@ impl Solver<'_, '_> {
             }
             bids.extend(bid);
         }
-        let group = &self.scene.groups[run.group];
-        let is_probed = self.scene.launchable(run.group).is_a_guess && self.probed.contains(&group.need_counts());
+        let is_probed = !self.scene.options.assume_probes_succeed
+            && !self.scene.launchable(run.group).questions.is_disjoint(&self.probed);
         if let Some(offers) = in_company(attempt, &Tallies::default(), offers).filter(|_| !is_probed) {
             bids.extend(self.bid(
                 run.group,

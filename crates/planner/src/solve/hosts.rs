@@ -12,7 +12,7 @@ use tenon_model::ShapeDigest;
 
 use super::{Demand, Run, Solver, domains::Attempt};
 use crate::{
-    scene::{DeviceNeedId, Group, Host, PodRef, SiteSet},
+    scene::{DeviceNeedId, Group, Host, PodRef, SiteSet, Taken},
     tallies::Tallies,
 };
 
@@ -201,10 +201,9 @@ impl Solver<'_, '_> {
             )?;
             self.state.take_devices(site, &allocation);
         }
-        let drivers = allocation.devices.iter().map(|pick| &*pick.driver);
-        let doubt = host.expected.as_ref().and_then(|forecast| forecast.setup.doubt(&group.requests, drivers));
-        if allocation.unknown.is_some() || doubt.is_some() {
-            self.probed.insert(group.need_counts());
+        if let Some(forecast) = &host.expected {
+            let questions = self.scene.questions_on(&forecast.setup, host.labels(), group, &[Taken::from(&allocation)]);
+            self.probed.extend(questions.into_iter().map(|question| question.key));
         }
         Ok(())
     }

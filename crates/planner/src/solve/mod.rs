@@ -16,6 +16,8 @@ mod domains;
 mod followers;
 mod hosts;
 
+use std::collections::BTreeSet;
+
 use itertools::Itertools;
 use rustc_hash::{FxHashMap, FxHashSet};
 use tenon_api::keys;
@@ -24,7 +26,7 @@ use tenon_model::Price;
 use self::{batch::Batch, domains::Attempt};
 pub(crate) use self::{bins::Bin, domains::Verdict, hosts::bought_for};
 use crate::admission::Applicants;
-use crate::scene::{NeedCounts, PodRef, RuleKind, Scene, SiteSet, State};
+use crate::scene::{PodRef, RuleKind, Scene, SiteSet, State};
 
 /// The pods to place, one list for each group that has any, in the scene's order of groups.
 pub(crate) type Demand = Vec<Vec<PodRef>>;
@@ -77,8 +79,8 @@ pub(crate) struct Solver<'s, 'a> {
     pub failed: Vec<PodRef>,
     /// By group: an error, on some host, that stops the scheduler from placing its pods anywhere.
     pub errors: FxHashMap<usize, (usize, Box<tenon_dra::Refusal>)>,
-    /// The claims for which a node is already on its way to show unknown attributes.
-    pub probed: FxHashSet<NeedCounts>,
+    /// The questions that a node is already on its way to answer.
+    pub probed: BTreeSet<String>,
     batch: Batch,
     /// The offers that the limits allowed when the current batch began.
     affordable: SiteSet,
@@ -172,7 +174,7 @@ impl<'s, 'a> Solver<'s, 'a> {
             order: Vec::new(),
             failed: Vec::new(),
             errors: FxHashMap::default(),
-            probed: FxHashSet::default(),
+            probed: scene.probed.clone(),
             batch: Batch::default(),
             affordable: scene.sites.none(),
             busy: busy_zones(scene, demand),
@@ -295,7 +297,7 @@ impl<'s, 'a> Solver<'s, 'a> {
         let followed =
             self.scene.groups[group].residence.counted_in.iter().copied().filter(|c| self.followers.contains_key(c));
         own.chain(followed).any(|counter| self.scene.topology.counters[counter].column.is_none())
-            || launchable.is_a_guess
+            || (launchable.is_a_guess && !self.scene.options.assume_probes_succeed)
             || launchable.roams
             || (self.is_careful && self.is_entangled(group))
     }

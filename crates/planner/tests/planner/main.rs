@@ -7,6 +7,7 @@ mod disruption;
 mod fixture;
 mod gangs;
 mod launches;
+mod lessons;
 mod pools;
 mod topology;
 mod volumes;

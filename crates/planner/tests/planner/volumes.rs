@@ -28,16 +28,26 @@ const BY_NAME: &str = "volumes: [{name: data, persistentVolumeClaim: {claimName:
 
 #[test]
 fn an_ephemeral_volume_plans_like_the_same_claim_made_by_hand() {
-    for class in [storage_class("WaitForFirstConsumer", IN_B), storage_class("Immediate", ""), String::new()] {
+    for class in [storage_class("WaitForFirstConsumer", IN_B), storage_class("Immediate", IN_B), String::new()] {
         let outcome = |volume: &str| {
             let claim = object("v1", "PersistentVolumeClaim", "data", &claim_spec(""));
             let plan = plan(&[pool("m6i").yaml(), class.clone(), claim, app("job", 1, "", volume)]);
             (zones(&plan, "job"), plan.unplaced.first().map(|unplaced| unplaced.refusal.reason()))
         };
         let expected =
-            if class.contains("Wait") { ("b1".to_owned(), None) } else { (String::new(), Some("VolumeNotUsable")) };
+            if class.is_empty() { (String::new(), Some("VolumeNotUsable")) } else { ("b1".to_owned(), None) };
         assert_eq!((outcome(&ephemeral()), outcome(BY_NAME)), (expected.clone(), expected));
     }
+}
+
+#[test]
+fn a_live_plan_waits_for_a_claim_that_binds_by_itself() {
+    let claim = object("v1", "PersistentVolumeClaim", "data", &claim_spec(""));
+    let mut snapshot =
+        snapshot(&[pool("m6i").yaml(), storage_class("Immediate", ""), claim, app("job", 1, "", BY_NAME)]);
+    snapshot.pods.values_mut().for_each(|pod| std::sync::Arc::make_mut(pod).unschedulable = true);
+    let live = tenon_planner::Options { only_unschedulable: true, ..Default::default() };
+    assert_eq!(refused(&tenon_planner::plan(&snapshot, &CATALOG, &live)).1, "VolumeNotUsable");
 }
 
 #[test]

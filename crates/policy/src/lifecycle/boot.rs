@@ -1,6 +1,7 @@
 //! What can be seen to be wrong with an instance that has not joined the cluster.
 
 use tenon_api::{EC2NodeClass, ec2nodeclass::AmiFamily};
+use tenon_catalog::images::Stock;
 use tenon_cloud::{Health, Instance, KubernetesVersion};
 
 pub fn describe(instance: Option<&Instance>, health: Option<&Health>) -> String {
@@ -44,9 +45,8 @@ pub fn faults(class: &EC2NodeClass, image: &str, has_gpu: bool, cluster: Option<
 
 /// A sentence, if the image is one of AWS's that come without NVIDIA's drivers.
 pub(super) fn driverless_image(class: &EC2NodeClass, image: &str) -> Option<String> {
-    let name = image_name(class, image).filter(|name| family_of(name).is_some())?;
-    let has_drivers = name.contains("nvidia") || name.contains("-gpu-");
-    (!has_drivers).then(|| format!("Image {image} ({name}) has no NVIDIA drivers: select its nvidia variant"))
+    let name = image_name(class, image).filter(|name| Stock::of_name(name) == Some(Stock::WithoutNvidiaDriver))?;
+    Some(format!("Image {image} ({name}) has no NVIDIA drivers: select its nvidia variant"))
 }
 
 fn image_name<'a>(class: &'a EC2NodeClass, image: &str) -> Option<&'a str> {

@@ -19,6 +19,16 @@ pub(super) fn missing(inspector: &Inspector, claim: &NodeClaim, node: &Node, pod
     let (reason, name) = match &missing {
         Missing::Devices { driver, .. } => ("DRADriverPoolsNotPublished", driver),
         Missing::Resource { name, .. } => ("ResourceNotRegistered", name),
+        Missing::Label { .. } => {
+            let fix = "its pods select on it, so check that whatever should set it runs on the node";
+            return Some(Gap::new("LabelNotSet", format!("{missing}; {fix}")));
+        }
+        Missing::Setup(_) => {
+            return Some(Gap::new(
+                "GpusNotPartitioned",
+                format!("{missing}; if that lasts, read the MIG manager's log"),
+            ));
+        }
         Missing::StartupTaint { .. } => {
             let fix = "a DeviceProfile lists it, so check that whatever should remove it runs";
             return Some(Gap::new("DeviceStartupTaintsExist", format!("{missing}; {fix}")));

@@ -19,8 +19,10 @@ pub struct Boot {
     pub extra_taints: Vec<String>,
     /// Memory that the kubelet finds missing.
     pub missing_memory_mib: u64,
-    /// Extended resources that no driver serves, such as the VPC resource controller's.
+    /// Resources that no driver serves, such as the VPC resource controller's. They replace the machine's own amounts.
     pub extra_resources: Vec<(&'static str, u64)>,
+    /// How many volumes the EBS CSI driver can attach. Without it, the node has no CSINode.
+    pub attach_limit: Option<u64>,
 
     /// Drivers that are part of the image, and need no DaemonSet.
     pub built_in_drivers: Vec<Driver>,
@@ -30,6 +32,8 @@ pub struct Boot {
     /// GPUs that the drivers do not find.
     pub missing_gpus: u64,
     pub gpu_layout: GpuLayout,
+    /// How long the GPU Operator's MIG manager takes.
+    pub partitioning_time: Duration,
     /// Taints, as `key=value:Effect`, on every published GPU.
     pub device_taints: Vec<String>,
     /// Has the last word on the `spec` of each ResourceSlice that the node publishes.

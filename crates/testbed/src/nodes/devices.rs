@@ -167,7 +167,7 @@ fn pcie_root(number: u64) -> Value {
     json!({"string": format!("pci0000:{number:02x}")})
 }
 
-fn attached_efas(host: &Host) -> u64 {
+pub(super) fn attached_efas(host: &Host) -> u64 {
     let interfaces = host.instance.template.items("/NetworkInterface");
     interfaces.iter().filter(|interface| interface.text("/InterfaceType").starts_with("efa")).count() as u64
 }

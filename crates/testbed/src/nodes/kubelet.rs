@@ -9,10 +9,11 @@ use jiff::Timestamp;
 use serde_json::{Value, json};
 
 use super::devices::{self, Offer};
+use super::operator::Operator;
 use super::registration::Host;
-use super::{Boot, Driver, DriverHealth, World, pods};
+use super::{Boot, Driver, DriverHealth, GpuLayout, World, pods};
 use crate::aws::{Instance, InstanceState};
-use crate::{ApiError, Object};
+use crate::{ApiError, Cluster, Object};
 
 pub(super) const TICK: Duration = Duration::from_millis(50);
 const SLICES: &str = "/apis/resource.k8s.io/v1/resourceslices";
@@ -29,8 +30,9 @@ struct Kubelet {
     /// What was last reported for each pod, by uid. `None` once it was removed.
     pods: BTreeMap<String, Option<DriverHealth>>,
     driver_starts: BTreeMap<Driver, Instant>,
-    /// The drivers and the version of the [`Boot`] for which devices were last published.
-    published_for: (BTreeSet<Driver>, usize),
+    operator: Operator,
+    /// The drivers, the version of the [`Boot`] and the operator's layout for which devices were last published.
+    published_for: (BTreeSet<Driver>, usize, Option<GpuLayout>),
     offer: Offer,
     generation: u64,
 }
@@ -49,6 +51,7 @@ pub(super) async fn live(world: Arc<World>, instance: Instance) {
         ready: "",
         pods: BTreeMap::new(),
         driver_starts: BTreeMap::new(),
+        operator: Operator::default(),
         published_for: Default::default(),
         offer: Offer::default(),
         generation: 0,
@@ -78,6 +81,14 @@ pub(super) async fn live(world: Arc<World>, instance: Instance) {
 impl Kubelet {
     async fn register(&mut self, boot: &Boot) -> Result<(), ApiError> {
         let cluster = &self.world.cluster;
+        if let Some(count) = boot.attach_limit {
+            let instance = &self.host.instance;
+            let driver = json!({"name": "ebs.csi.aws.com", "nodeID": instance.id, "allocatable": {"count": count}});
+            let (metadata, spec) = (json!({"name": instance.node_name()}), json!({"drivers": [driver]}));
+            let limits =
+                json!({"apiVersion": "storage.k8s.io/v1", "kind": "CSINode", "metadata": metadata, "spec": spec});
+            create(cluster, "/apis/storage.k8s.io/v1/csinodes", &limits).await?;
+        }
         let mut node = self.host.node(boot);
         node["status"]["conditions"] = json!([ready_condition("False")]);
         let stored = match cluster.post("/api/v1/nodes", &node).await {
@@ -94,12 +105,13 @@ impl Kubelet {
         for pod in &pods {
             self.sync_pod(pod, boot).await?;
         }
-        let wanted = (self.working_drivers(boot, &pods), version);
+        let wanted = (self.working_drivers(boot, &pods), version, self.operator.layout().cloned());
         if wanted != self.published_for {
-            self.publish(devices::offer(&self.host, boot, &wanted.0)).await?;
+            let boot = Boot { gpu_layout: wanted.2.clone().unwrap_or_else(|| boot.gpu_layout.clone()), ..boot.clone() };
+            self.publish(devices::offer(&self.host, &boot, &wanted.0)).await?;
             self.published_for = wanted;
         }
-        Ok(())
+        self.operator.sync(&self.world.cluster, &self.host, &pods, boot).await
     }
 
     async fn set_ready(&mut self, status: &'static str) -> Result<(), ApiError> {
@@ -205,6 +217,14 @@ impl Kubelet {
             pods::remove(cluster, &pod).await?;
         }
         Ok(())
+    }
+}
+
+/// An object that exists already is left as it is.
+pub(super) async fn create(cluster: &Cluster, path: &str, object: &Value) -> Result<(), ApiError> {
+    match cluster.post(path, object).await {
+        Err(error) if error.code != 409 => Err(error),
+        _ => Ok(()),
     }
 }
 

@@ -7,6 +7,7 @@ mod devices;
 mod drivers;
 mod kubelet;
 mod mig;
+mod operator;
 mod pods;
 mod registration;
 mod user_data;
@@ -20,6 +21,7 @@ use rand::{RngExt, SeedableRng};
 
 pub use boot::{Boot, DriverHealth, GpuLayout, SliceEdit};
 pub use drivers::Driver;
+pub use operator::GPU_OPERATOR;
 pub use pods::STOP_SECONDS;
 
 use crate::Cluster;

@@ -5,6 +5,7 @@ use base64::prelude::{BASE64_STANDARD, Engine};
 use serde_json::{Value, json};
 
 use super::Boot;
+use super::devices::attached_efas;
 use super::user_data::{self, Settings};
 use crate::Object;
 use crate::aws::{Account, CLUSTER_NAME, Image, ImageFamily, Instance, KUBERNETES_VERSION, REGION, zone_id};
@@ -13,6 +14,8 @@ const MIB: f64 = 1024.0 * 1024.0;
 const GIB: f64 = 1024.0 * MIB;
 /// What firmware and the kernel leave of the nominal memory.
 const USABLE_MEMORY: f64 = 0.955;
+/// What Amazon Linux sets aside when it finds an EFA.
+const EFA_HUGE_PAGES: f64 = 5128.0 * 2.0 * MIB;
 
 /// An instance whose user data lets it join.
 pub(super) struct Host {
@@ -82,6 +85,8 @@ impl Host {
         let cpu = machine.vcpus as f64;
         let memory = (machine.memory_mib as f64 * USABLE_MEMORY - boot.missing_memory_mib as f64) * MIB;
         let storage = self.storage();
+        let has_pages = attached_efas(self) > 0 && self.image.family != ImageFamily::Bottlerocket;
+        let huge_pages = if has_pages { EFA_HUGE_PAGES } else { 0.0 };
         let reserved = |name: &str, default| {
             amount(&settings.kube_reserved[name], 0.0).unwrap_or(default)
                 + amount(&settings.system_reserved[name], 0.0).unwrap_or(0.0)
@@ -92,11 +97,13 @@ impl Host {
             json!({
                 "cpu": format!("{:.0}m", cpu * 1000.0), "memory": format!("{:.0}Ki", memory / 1024.0),
                 "ephemeral-storage": format!("{storage:.0}"), "pods": pods.to_string(),
+                "hugepages-1Gi": "0", "hugepages-2Mi": format!("{huge_pages:.0}"),
             })
         };
         let allocatable = table(
             cpu - reserved("cpu", reserved_cpu(machine.vcpus)),
             memory
+                - huge_pages
                 - reserved("memory", (255 + 11 * reserved_for) as f64 * MIB)
                 - threshold("memory.available", memory, 100.0 * MIB),
             storage - reserved("ephemeral-storage", GIB) - threshold("nodefs.available", storage, storage / 10.0),

@@ -7,7 +7,9 @@ use itertools::Itertools;
 use tenon_catalog::devices::is_efa;
 use tenon_model::device::{Attribute, Device, DeviceState, ResourceSlice, ResourceSliceTemplate, UnknownKind};
 
+use crate::predict::asked::claim_specs;
 use crate::predict::family::Family;
+use crate::predict::guess::is_guessed;
 use crate::predict::other_types::kind;
 use crate::predict::supply::{Supplies, Supply};
 
@@ -87,7 +89,8 @@ pub(super) fn fill_in(seen: &mut ResourceSliceTemplate, predicted: &ResourceSlic
     seen.edit(|device| {
         let alike: Vec<_> = predicted.devices.iter().filter(|other| kind(other) == kind(device)).collect();
         if let Some(model) = alike.get(position).or(alike.first()) {
-            device.attributes = model.attributes.clone().into_iter().chain(device.attributes.clone()).collect();
+            let listed = model.attributes.clone().into_iter().filter(|(_, value)| !is_guessed(value));
+            device.attributes = listed.chain(device.attributes.clone()).collect();
             device.capacity = model.capacity.clone().into_iter().chain(device.capacity.clone()).collect();
         }
         position += 1;
@@ -160,10 +163,7 @@ pub(super) fn answers_a_selector(
     let open: BTreeSet<_> =
         unknown.map(|(name, _)| name.as_str()).chain(unforeseen).filter_map(|name| name.rsplit('/').next()).collect();
 
-    let templates = state.claim_templates.values().map(|template| &template.spec);
-    let specs = || {
-        templates.clone().chain(state.claims.values().filter(|claim| claim.owner.is_none()).map(|claim| &claim.spec))
-    };
+    let specs = || claim_specs(state);
     let of_claims = specs()
         .flat_map(|spec| &spec.requests)
         .flat_map(|request| &request.alternatives)

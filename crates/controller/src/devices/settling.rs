@@ -1,0 +1,93 @@
+//! Watches the nodes that are not initialized, to tell when what they show can be believed.
+
+use std::{collections::HashMap, sync::Arc, time::Duration};
+
+use jiff::Timestamp;
+use tenon_api::nodeclaim::{LAUNCHED, REGISTERED};
+use tenon_model::{Node, NodeClaim, Phase, Pod, Snapshot, device::ResourceSlice};
+use tenon_planner::predict::Maturity;
+use tenon_policy::{lifecycle::Deadlines, time::elapsed};
+
+/// How long a node must stay the same before what it shows counts. A plugin may advertise its devices one by one.
+const SETTLING_TIME: Duration = Duration::from_secs(20);
+/// How long before what it does not show counts too. Node Feature Discovery looks for new labels once a minute.
+const LAST_CALL: Duration = Duration::from_secs(90);
+
+#[derive(Default)]
+pub(super) struct Settling {
+    /// By node: what it shows, and since when.
+    nodes: HashMap<String, (Shown, Timestamp)>,
+    /// When a NodeClaim was last seen that was not initialized.
+    last_start: Option<Timestamp>,
+}
+
+struct Shown {
+    node: Arc<Node>,
+    slices: Vec<Arc<ResourceSlice>>,
+}
+
+impl Shown {
+    fn is_same_as(&self, other: &Self) -> bool {
+        (&self.node.allocatable, &self.node.labels, self.node.is_ready(), &self.slices)
+            == (&other.node.allocatable, &other.node.labels, other.node.is_ready(), &other.slices)
+    }
+}
+
+impl Settling {
+    pub(super) fn follow(&mut self, snapshot: &Snapshot, now: Timestamp) {
+        let mut starting = snapshot.node_claims.values().filter(|claim| !claim.is_initialized()).peekable();
+        self.last_start = starting.peek().map(|_| now).or(self.last_start);
+        let nodes = starting.filter_map(|claim| snapshot.nodes.get(claim.node_name()?));
+        let mut shown: HashMap<_, _> =
+            nodes.map(|node| (node.name.clone(), Shown { node: Arc::clone(node), slices: Vec::new() })).collect();
+        for slice in snapshot.devices.slices.values() {
+            if let Some(shown) = slice.node_name().and_then(|node| shown.get_mut(node)) {
+                shown.slices.push(Arc::clone(slice));
+            }
+        }
+        let dated = shown.into_iter().map(|(name, shown)| {
+            let since =
+                self.nodes.get(&name).filter(|(old, _)| old.is_same_as(&shown)).map_or(now, |(_, since)| *since);
+            (name, (shown, since))
+        });
+        self.nodes = dated.collect();
+    }
+
+    /// Whether a node is starting, or so new that its DaemonSets' pods and labels may still come.
+    pub(super) fn is_busy(&self, now: Timestamp) -> bool {
+        self.last_start.is_some_and(|last| elapsed(last, now) < LAST_CALL)
+    }
+
+    pub(super) fn maturity(
+        &self,
+        snapshot: &Snapshot,
+        claim: &NodeClaim,
+        pods_on: impl Fn(&str) -> Vec<Arc<Pod>>,
+        now: Timestamp,
+    ) -> Maturity {
+        if is_nearly_given_up(snapshot, claim, now) {
+            return Maturity::Overdue;
+        }
+        let Some((name, (_, since))) = claim.node_name().and_then(|name| self.nodes.get_key_value(name)) else {
+            return Maturity::Starting;
+        };
+        let is_up = |pod: &Arc<Pod>| !pod.belongs_to_node() || pod.phase != Phase::Pending && pod.waiting.is_none();
+        match elapsed(*since, now) {
+            quiet if quiet >= LAST_CALL && pods_on(name).iter().all(is_up) => Maturity::Final,
+            quiet if quiet >= SETTLING_TIME => Maturity::Settled,
+            _ => Maturity::Starting,
+        }
+    }
+}
+
+/// A failure is noted a little before the deadline, so that the lesson is stored while the NodeClaim still exists.
+fn is_nearly_given_up(snapshot: &Snapshot, claim: &NodeClaim, now: Timestamp) -> bool {
+    let deadlines = Deadlines::of(snapshot, claim);
+    let stages = [(REGISTERED, deadlines.initialization), (LAUNCHED, deadlines.registration)];
+    let passed = stages
+        .into_iter()
+        .find_map(|(stage, deadline)| Some((claim.condition(stage).filter(|it| it.is_true())?, deadline)));
+    let margin = |deadline: Duration| (deadline / 4).min(Duration::from_secs(30));
+    claim.deletion().is_none()
+        && passed.is_some_and(|(stage, deadline)| elapsed(stage.since(), now) >= deadline - margin(deadline))
+}
