@@ -75,12 +75,21 @@ fn an_expression_leaves_out_the_types_that_it_fails_for() {
 }
 
 #[test]
+fn raid0_leaves_out_disks_that_are_not_nvme() {
+    let d2 = resolved("d2.xlarge", json!({"instanceStorePolicy": "RAID0"})).unwrap();
+    assert_eq!(d2.capacity.get(Resources::EPHEMERAL_STORAGE), 20 << 30);
+}
+
+#[test]
 fn devices_count_as_capacity() {
     for (name, resource, count) in [
         ("p5.48xlarge", Resources::NVIDIA_GPU, 8),
         ("p5.48xlarge", capacity::EFA, 32),
         ("g4ad.8xlarge", capacity::AMD_GPU, 2),
         ("inf2.24xlarge", capacity::NEURON_CORE, 12),
+        ("trn2.48xlarge", capacity::NEURON_CORE, 64),
+        ("trn2u.48xlarge", capacity::NEURON, 16),
+        ("trn3.48xlarge", capacity::NEURON, 16),
         ("m5.large", Resources::NVIDIA_GPU, 0),
         ("m5.large", capacity::POD_ENI, 9),
         ("t3.large", capacity::POD_ENI, 0),

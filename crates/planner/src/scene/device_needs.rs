@@ -43,6 +43,8 @@ pub(crate) struct DeviceNeeds<'a> {
     devices: &'a DeviceState,
     /// What has been taken before any pod is placed.
     pub(super) shared: SharedUsage,
+    /// Whether a node can reach devices that are not its own.
+    pub has_shared_devices: bool,
     device_needs: Vec<DeviceNeed>,
     ids: FxHashMap<DeviceNeed, DeviceNeedId>,
     device_sets: RefCell<Vec<Rc<DeviceSet>>>,
@@ -52,7 +54,8 @@ pub(crate) struct DeviceNeeds<'a> {
 impl<'a> DeviceNeeds<'a> {
     pub(super) fn new(devices: &'a DeviceState, allocator: Allocator<'a>) -> Self {
         let (shared, device_needs, ids, device_sets, steps) = Default::default();
-        Self { allocator, devices, shared, device_needs, ids, device_sets, steps }
+        let has_shared_devices = devices.slices.values().any(|slice| slice.node_name().is_none());
+        Self { allocator, devices, shared, has_shared_devices, device_needs, ids, device_sets, steps }
     }
 
     pub(crate) fn is_empty(&self) -> bool {
@@ -188,11 +191,6 @@ impl<'a> DeviceNeeds<'a> {
         let from = Rc::clone(&self.device_sets.borrow()[device_set]);
         self.allocate(device_needs, &from.node, shared, &from.advertised)?.commit(&mut from.node.clone(), shared);
         Ok(())
-    }
-
-    /// Whether a node can reach devices that are not its own.
-    pub(crate) fn has_shared_devices(&self) -> bool {
-        self.devices.slices.values().any(|slice| slice.node_name().is_none())
     }
 
     fn push(&self, state: DeviceSet) -> DeviceSetId {

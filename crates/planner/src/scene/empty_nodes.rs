@@ -122,12 +122,14 @@ impl EmptyNodes {
         for (site, &empty_node) in by_offer.iter().enumerate() {
             device_sets.entry(empty_nodes[empty_node].device_set).or_insert_with(|| sites.none()).insert(site);
         }
+        let mut by_pool = vec![sites.none(); sites.market.pools.len()];
+        offers.iter().enumerate().for_each(|(site, offer)| by_pool[offer.build.pool.index].insert(site));
         Self {
             ladders: (0..dimensions.len())
                 .map(|at| ladder(sites, by_offer.iter().map(|&f| empty_nodes[f].room[at])))
                 .collect(),
             device_sets: device_sets.into_iter().collect(),
-            by_pool: (0..sites.market.pools.len()).map(|pool| those(&|offer| offer.build.pool.index == pool)).collect(),
+            by_pool,
             available: those(&|offer| offer.offering().available),
             spot: those(&|offer| offer.offering().capacity_type == CapacityType::Spot),
             with_gpus: those(&|offer| offer.instance_type().facts.gpus.is_some()),

@@ -70,7 +70,7 @@ impl Scene<'_> {
             fitting.difference_with(&guesses);
         }
         let roams = !need_counts.is_empty()
-            && self.device_needs.has_shared_devices()
+            && self.device_needs.has_shared_devices
             && !self.offers_where(&fitting, &need_counts, |taken| !taken.devices.is_empty()).is_clear();
         let distinct = fitting.ones().take_while(|_| is_a_guess).unique_by(|&offer| self.empty_nodes.id_of(offer));
         let questions = distinct.flat_map(|offer| self.questions(offer, group)).map(|it| it.key).collect();

@@ -176,6 +176,9 @@ impl Solver<'_, '_> {
                 }
                 Err(_) => {
                     run.hosts.remove(site);
+                    if let Some(need) = group.device_need.filter(|_| group.shared_device_needs.is_empty()) {
+                        self.exhausted.entry(need).or_insert_with(|| scene.sites.none()).insert(site);
+                    }
                     continue;
                 }
             }

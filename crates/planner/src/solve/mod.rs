@@ -26,7 +26,7 @@ use tenon_model::Price;
 use self::{batch::Batch, domains::Attempt};
 pub(crate) use self::{bins::Bin, domains::Verdict, hosts::bought_for};
 use crate::admission::Applicants;
-use crate::scene::{PodRef, RuleKind, Scene, SiteSet, State};
+use crate::scene::{DeviceNeedId, PodRef, RuleKind, Scene, SiteSet, State};
 
 /// The pods to place, one list for each group that has any, in the scene's order of groups.
 pub(crate) type Demand = Vec<Vec<PodRef>>;
@@ -81,6 +81,8 @@ pub(crate) struct Solver<'s, 'a> {
     pub errors: FxHashMap<usize, (usize, Box<tenon_dra::Refusal>)>,
     /// The questions that a node is already on its way to answer.
     pub probed: BTreeSet<String>,
+    /// By device need, the hosts that have turned it down. Devices only get fewer, so each is asked once.
+    exhausted: FxHashMap<DeviceNeedId, SiteSet>,
     batch: Batch,
     /// The offers that the limits allowed when the current batch began.
     affordable: SiteSet,
@@ -175,6 +177,7 @@ impl<'s, 'a> Solver<'s, 'a> {
             failed: Vec::new(),
             errors: FxHashMap::default(),
             probed: scene.probed.clone(),
+            exhausted: FxHashMap::default(),
             batch: Batch::default(),
             affordable: scene.sites.none(),
             busy: busy_zones(scene, demand),
@@ -225,11 +228,19 @@ impl<'s, 'a> Solver<'s, 'a> {
     }
 
     fn start_run(&self, group: usize) -> Run {
-        Run {
-            group,
-            hosts: self.state.hosts_for(self.scene, &self.scene.groups[group]),
-            full_bins: FxHashSet::default(),
-        }
+        let wanted = &self.scene.groups[group];
+        // Many trials share one search for the hosts with room. A single plan stops at the first that it finds.
+        let mut hosts = if self.effort.is_trial {
+            self.state.hosts_for(self.scene, wanted)
+        } else {
+            &*wanted.sites & &self.state.open
+        };
+        wanted
+            .device_need
+            .and_then(|need| self.exhausted.get(&need))
+            .iter()
+            .for_each(|full| hosts.difference_with(full));
+        Run { group, hosts, full_bins: FxHashSet::default() }
     }
 
     /// Places the first of `pods`, or all of them if they are sure to go the same way. Returns how many.
