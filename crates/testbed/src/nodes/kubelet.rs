@@ -16,6 +16,7 @@ use crate::aws::{Instance, InstanceState};
 use crate::{ApiError, Cluster, Object};
 
 pub(super) const TICK: Duration = Duration::from_millis(50);
+const REBOOT_TIME: Duration = Duration::from_secs(1);
 const SLICES: &str = "/apis/resource.k8s.io/v1/resourceslices";
 
 /// Each step is tried again at the next tick if it fails, so the API server may come and go.
@@ -27,6 +28,7 @@ struct Kubelet {
     uid: Option<Value>,
     /// The status of the `Ready` condition, as last written.
     ready: &'static str,
+    reboots: usize,
     /// What was last reported for each pod, by uid. `None` once it was removed.
     pods: BTreeMap<String, Option<DriverHealth>>,
     driver_starts: BTreeMap<Driver, Instant>,
@@ -49,6 +51,7 @@ pub(super) async fn live(world: Arc<World>, instance: Instance) {
         host,
         uid: None,
         ready: "",
+        reboots: 0,
         pods: BTreeMap::new(),
         driver_starts: BTreeMap::new(),
         operator: Operator::default(),
@@ -57,9 +60,10 @@ pub(super) async fn live(world: Arc<World>, instance: Instance) {
         generation: 0,
     };
     loop {
-        let (state, (boot, version)) = world.observe(&instance);
+        let ((state, reboots), (boot, version)) = world.observe(&instance);
         let joins = !boot.never_joins && launched.elapsed() >= boot.join_after;
         let result = match state {
+            InstanceState::Running if kubelet.uid.is_some() && kubelet.reboots < reboots => kubelet.reboot().await,
             InstanceState::Running if kubelet.uid.is_some() => kubelet.sync(&boot, version).await,
             InstanceState::Running if joins => kubelet.register(&boot).await,
             InstanceState::Running | InstanceState::Pending => Ok(()),
@@ -91,6 +95,7 @@ impl Kubelet {
         }
         let mut node = self.host.node(boot);
         node["status"]["conditions"] = json!([ready_condition("False")]);
+        node["status"]["nodeInfo"]["bootID"] = json!("boot-0");
         let stored = match cluster.post("/api/v1/nodes", &node).await {
             Err(error) if error.code == 409 => cluster.read(&self.path).await?,
             created => created?,
@@ -112,6 +117,15 @@ impl Kubelet {
             self.published_for = wanted;
         }
         self.operator.sync(&self.world.cluster, &self.host, &pods, boot).await
+    }
+
+    /// The next tick makes the node Ready again.
+    async fn reboot(&mut self) -> Result<(), ApiError> {
+        self.set_ready("Unknown").await?;
+        tokio::time::sleep(REBOOT_TIME).await;
+        self.patch_status(json!({"nodeInfo": {"bootID": format!("boot-{}", self.reboots + 1)}})).await?;
+        self.reboots += 1;
+        Ok(())
     }
 
     async fn set_ready(&mut self, status: &'static str) -> Result<(), ApiError> {

@@ -38,8 +38,8 @@ struct World {
     rule: Mutex<BootRule>,
     /// Each instance's behaviour and how often that has changed, in the order of launches.
     boots: Mutex<Vec<(Boot, usize)>>,
-    /// Each instance's state at the last tick.
-    states: Mutex<Vec<InstanceState>>,
+    /// Each instance's state at the last tick, and how often it has been rebooted.
+    states: Mutex<Vec<(InstanceState, usize)>>,
     notes: Mutex<Vec<String>>,
 }
 
@@ -115,11 +115,11 @@ impl World {
         for instance in &account.instances[boots.len()..] {
             boots.push(((self.rule.lock())(instance), 0));
         }
-        *self.states.lock() = account.instances.iter().map(|instance| instance.state).collect();
+        *self.states.lock() = account.instances.iter().map(|instance| (instance.state, instance.reboots)).collect();
         boots.len()
     }
 
-    fn observe(&self, instance: &Instance) -> (InstanceState, (Boot, usize)) {
+    fn observe(&self, instance: &Instance) -> ((InstanceState, usize), (Boot, usize)) {
         let state = self.states.lock()[instance.number];
         (state, self.boots.lock()[instance.number].clone())
     }
