@@ -104,7 +104,7 @@ impl<'s, 'a> Draft<'s, 'a> {
             annotations: annotations.into_iter().filter_map(|(key, value)| Some((key.to_owned(), value?))).collect(),
             requirements,
             requests,
-            allocatable: chosen.build.allocatable.clone(),
+            allocatable: Resources::clone(&chosen.build.allocatable),
             devices,
             contested: lot.contested,
         }

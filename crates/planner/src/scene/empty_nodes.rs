@@ -1,6 +1,6 @@
 //! What each offer has left for pods once its DaemonSets run.
 
-use std::{cmp::Reverse, collections::BTreeSet, rc::Rc, sync::Arc};
+use std::{collections::BTreeSet, rc::Rc, sync::Arc};
 
 use rustc_hash::FxHashMap;
 use tenon_api::keys;
@@ -9,7 +9,9 @@ use tenon_model::{
     device::{ClaimSpec, Reach, ResourceSliceTemplate},
 };
 
-use super::{DeviceNeeds, DeviceSetId, Dimensions, NeedCounts, Offer, SiteSet, Sites, dimensions::UNLIMITED};
+use super::{
+    DeviceNeeds, DeviceSetId, Dimensions, NeedCounts, Offer, SiteSet, Sites, dimensions::UNLIMITED, ladder::Ladder,
+};
 use crate::{
     pack::consume,
     predict::{Setup, admitted_daemon},
@@ -26,8 +28,8 @@ pub(crate) struct EmptyNode {
 pub(crate) struct EmptyNodes {
     empty_nodes: Vec<EmptyNode>,
     by_offer: Vec<usize>,
-    /// For each dimension, falling amounts and the offers that have at least that much.
-    ladders: Vec<Vec<(i64, SiteSet)>>,
+    /// By dimension.
+    ladders: Vec<Ladder>,
     /// The offers that start out with each device set.
     pub device_sets: Vec<(DeviceSetId, SiteSet)>,
     pub(super) daemons: Vec<Daemon>,
@@ -124,10 +126,12 @@ impl EmptyNodes {
         }
         let mut by_pool = vec![sites.none(); sites.market.pools.len()];
         offers.iter().enumerate().for_each(|(site, offer)| by_pool[offer.build.pool.index].insert(site));
+        let ladder = |dimension: usize| {
+            let amounts: Vec<_> = empty_nodes.iter().map(|node| node.room[dimension]).collect();
+            Ladder::new(sites.all_offers.len(), &amounts, &by_offer)
+        };
         Self {
-            ladders: (0..dimensions.len())
-                .map(|at| ladder(sites, by_offer.iter().map(|&f| empty_nodes[f].room[at])))
-                .collect(),
+            ladders: (0..dimensions.len()).map(ladder).collect(),
             device_sets: device_sets.into_iter().collect(),
             by_pool,
             available: those(&|offer| offer.offering().available),
@@ -165,9 +169,8 @@ impl EmptyNodes {
     }
 
     pub(crate) fn keep_with(&self, offers: &mut SiteSet, dimension: usize, amount: i64) {
-        let ladder = &self.ladders[dimension];
-        match ladder[..ladder.partition_point(|(room, _)| *room >= amount)].last() {
-            Some((_, enough)) => offers.intersect_with(enough),
+        match self.ladders[dimension].at_least(amount) {
+            Some(enough) => offers.intersect_with(enough),
             None => offers.clear(),
         }
     }
@@ -180,17 +183,6 @@ impl EmptyNodes {
             }
         }
     }
-}
-
-fn ladder(sites: &Sites<'_>, amounts: impl Iterator<Item = i64>) -> Vec<(i64, SiteSet)> {
-    let mut offers: Vec<(Reverse<i64>, usize)> = amounts.map(Reverse).zip(0..).collect();
-    offers.sort_unstable();
-    let mut enough = sites.none();
-    let rung = |equal: &[(Reverse<i64>, usize)]| {
-        enough.extend(equal.iter().map(|&(_, offer)| offer));
-        (equal[0].0.0, enough.clone())
-    };
-    offers.chunk_by(|a, b| a.0 == b.0).map(rung).collect()
 }
 
 /// For each selector by which published devices reach several nodes, the sites that it selects.
@@ -242,7 +234,8 @@ struct Layout {
 
 impl Builder<'_, '_> {
     fn empty_node(&mut self, offer: &Offer<'_>, running: &[usize], reached: &[usize]) -> EmptyNode {
-        let (allocatable, setup, instance_type) = (&offer.build.allocatable, &offer.build.setup, offer.instance_type());
+        let (allocatable, setup, instance_type) =
+            (&*offer.build.allocatable, &*offer.build.setup, offer.instance_type());
         let attach_limit = |driver: &str| {
             let of_running_node = || self.attach_limits.get(instance_type.name.as_str())?.0.get(driver).copied();
             let of_table = (driver == EBS_DRIVER).then_some(instance_type.ebs_limit);

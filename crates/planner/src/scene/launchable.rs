@@ -112,7 +112,8 @@ impl Scene<'_> {
         let need_counts = group.need_counts();
         let wants_gpu =
             !need_counts.is_empty() || group.requests.iter().any(|(name, _)| name.starts_with(Resources::NVIDIA_GPU));
-        for pool in &self.empty_nodes.by_pool {
+        let pools = unwanted.ones().map(|offer| self.offers()[offer].build.pool.index).unique().collect_vec();
+        for pool in pools.into_iter().map(|pool| &self.empty_nodes.by_pool[pool]) {
             let mut admitted = &*group.sites & pool;
             if wants_gpu {
                 admitted.intersect_with(&self.empty_nodes.with_gpus);

@@ -2,6 +2,7 @@
 
 use std::{cmp::Reverse, collections::BTreeMap, rc::Rc};
 
+use rustc_hash::FxHashMap;
 use tenon_api::{self as api, Conditions, condition::READY, keys, nodepool::VALIDATION_SUCCEEDED};
 use tenon_catalog::{
     ClassTypes, InstanceType, Offering,
@@ -45,9 +46,12 @@ pub(crate) struct Build<'a> {
     /// The pool's labels and the chosen custom ones.
     pub flavor: Rc<Labels>,
     pub instance_type: Rc<InstanceType>,
-    pub setup: Setup,
-    pub allocatable: Resources,
+    pub setup: Rc<Setup>,
+    pub allocatable: Rc<Resources>,
 }
+
+/// The last setups of each type, with their allocatable. Most pools would set a type up alike, and share them.
+type LastSetups = FxHashMap<(*const InstanceType, usize), (Rc<Setup>, Rc<Resources>)>;
 
 /// A build in one zone, bought in one way.
 pub(crate) struct Offer<'a> {
@@ -124,6 +128,7 @@ impl<'a> Market<'a> {
 
         let overlays = Overlays::new(snapshot, options);
         let mut market = Self { pools: Vec::new(), offers: Vec::new(), broken: Vec::new() };
+        let mut last_setups = LastSetups::default();
         for spec in specs {
             let pool = Rc::new(Pool {
                 index: market.pools.len(),
@@ -131,8 +136,9 @@ impl<'a> Market<'a> {
                 launch_stamp: snapshot.node_classes.get(spec.class_name()).map(|it| predictor.launch_stamp(&it.object)),
                 contradictions: predictor.contradictions(spec),
             });
-            let offers = usable_class(snapshot, options, spec)
-                .and_then(|class| Shelf::new(&pool, class, predictor, &overlays).stock(&types[&*class.name], mentions));
+            let offers = usable_class(snapshot, options, spec).and_then(|class| {
+                Shelf::new(&pool, class, predictor, &overlays, &mut last_setups).stock(&types[&*class.name], mentions)
+            });
             match offers {
                 Ok(offers) => {
                     market.offers.extend(offers);
@@ -181,6 +187,7 @@ struct Shelf<'a, 'b> {
     class: &'a NodeClass,
     predictor: &'b Predictor<'a>,
     overlays: &'b Overlays<'b>,
+    last_setups: &'b mut LastSetups,
     /// The pool's requirements and labels, as far as the type or the offering decides them.
     on_type: Requirements,
     on_offering: Requirements,
@@ -194,12 +201,13 @@ impl<'a, 'b> Shelf<'a, 'b> {
         class: &'a NodeClass,
         predictor: &'b Predictor<'a>,
         overlays: &'b Overlays<'b>,
+        last_setups: &'b mut LastSetups,
     ) -> Self {
         let labels = pool.spec.labels.iter().map(|(key, value)| Requirement::equals(canonical_key(key), value));
         let decided = pool.spec.requirements.iter().cloned().chain(labels).filter(|r| is_decided_by_offering(&r.key));
         let (on_offering, on_type) = decided.partition(|requirement| is_of_offering(&requirement.key));
         let (on_type, on_offering) = (Requirements(on_type), Requirements(on_offering));
-        Self { pool, class, predictor, overlays, on_type, on_offering, ways: Vec::new() }
+        Self { pool, class, predictor, overlays, last_setups, on_type, on_offering, ways: Vec::new() }
     }
 
     fn allowed(&self, types: &ClassTypes<'_>) -> Result<Vec<Rc<InstanceType>>, String> {
@@ -242,9 +250,10 @@ impl<'a, 'b> Shelf<'a, 'b> {
     fn stock_type(&mut self, flavor: &Rc<Labels>, instance_type: &Rc<InstanceType>, offers: &mut Vec<Offer<'a>>) {
         let labels = Over(flavor, &instance_type.labels);
         let dedicated = flavor.label(TENANCY) == Some("dedicated");
-        for setup in self.predictor.setups(self.pool.spec, self.class, instance_type, &labels) {
-            let mut allocatable = instance_type.allocatable.clone();
-            allocatable.override_with(&setup.resources);
+        for (nth, setup) in
+            self.predictor.setups(self.pool.spec, self.class, instance_type, &labels).into_iter().enumerate()
+        {
+            let (setup, allocatable) = self.share(instance_type, nth, setup);
             let build = Rc::new(Build {
                 pool: Rc::clone(self.pool),
                 flavor: Rc::clone(flavor),
@@ -271,6 +280,18 @@ impl<'a, 'b> Shelf<'a, 'b> {
                 }
             }
         }
+    }
+
+    fn share(&mut self, instance_type: &Rc<InstanceType>, nth: usize, setup: Setup) -> (Rc<Setup>, Rc<Resources>) {
+        let key = (Rc::as_ptr(instance_type), nth);
+        if let Some(same) = self.last_setups.get(&key).filter(|(last, _)| **last == setup) {
+            return same.clone();
+        }
+        let mut allocatable = instance_type.allocatable.clone();
+        allocatable.override_with(&setup.resources);
+        let shared = (Rc::new(setup), Rc::new(allocatable));
+        self.last_setups.insert(key, shared.clone());
+        shared
     }
 
     fn labels_of(&mut self, offering: &Offering) -> Option<Rc<Labels>> {

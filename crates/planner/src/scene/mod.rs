@@ -12,6 +12,7 @@ mod forecast;
 mod gpu_shares;
 mod groups;
 mod hosts;
+mod ladder;
 mod launchable;
 mod limits;
 mod market;

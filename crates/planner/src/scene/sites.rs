@@ -35,6 +35,8 @@ pub(crate) struct Column {
     /// Sorted.
     pub values: Vec<String>,
     by_site: Vec<Option<u32>>,
+    /// For each value, the sites that have it. A selector then costs what it selects, not what there is.
+    by_value: Vec<Vec<u32>>,
     parts: OnceCell<Vec<SiteSet>>,
 }
 
@@ -113,8 +115,14 @@ impl<'a> Sites<'a> {
         let mut numbers: BTreeMap<&str, u32> = BTreeMap::new();
         numbers.extend(labels.iter().flatten().map(|&value| (value, 0)));
         numbers.values_mut().zip(0..).for_each(|(number, next)| *number = next);
+        let by_site: Vec<_> = labels.iter().map(|value| value.map(|value| numbers[value])).collect();
+        let mut by_value = vec![Vec::new(); numbers.len()];
+        for (value, site) in by_site.iter().zip(0..) {
+            value.iter().for_each(|&value| by_value[value as usize].push(site));
+        }
         let column = Rc::new(Column {
-            by_site: labels.iter().map(|value| value.map(|value| numbers[value])).collect(),
+            by_site,
+            by_value,
             values: numbers.keys().map(|&value| value.to_owned()).collect(),
             parts: OnceCell::new(),
         });
@@ -137,11 +145,14 @@ impl<'a> Sites<'a> {
             return Rc::clone(sites);
         }
         let column = self.column(&requirement.key);
-        let admitted: Vec<bool> =
-            column.values.iter().map(|value| value == ANY_VALUE || requirement.admits(Some(value))).collect();
         let admits_absence = requirement.admits(None);
-        let passes = |&site: &usize| column.of(site).map_or(admits_absence, |value| admitted[value]);
-        let sites = Rc::new(self.those((0..self.all_offers.len()).filter(passes)));
+        let mut sites = if admits_absence { self.all() } else { self.none() };
+        for (value, with_value) in column.values.iter().zip(&column.by_value) {
+            if (value == ANY_VALUE || requirement.admits(Some(value))) != admits_absence {
+                with_value.iter().for_each(|&site| sites.toggle(site as usize));
+            }
+        }
+        let sites = Rc::new(sites);
         self.matches.borrow_mut().insert(requirement.clone(), Rc::clone(&sites));
         sites
     }

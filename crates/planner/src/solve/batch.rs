@@ -182,11 +182,16 @@ fn pack_lots(scene: &Scene<'_>, lots: &[&mut Lot], tier: &SiteSet, limits: &[i64
     let mut tables = vec![(0, size_table(scene, lots, None).0)];
     let mut table_ids = FxHashMap::<DeviceSetId, (usize, usize)>::default();
     let mut accepted = FxHashMap::<FixedBitSet, FixedBitSet>::default();
+    let mut sets_by_pool: Vec<Option<Vec<usize>>> = vec![None; scene.empty_nodes.by_pool.len()];
     let mut seen = FxHashSet::default();
     let mut bins = Vec::new();
     for id in candidates.ones().filter(|&id| effort.ceiling.is_none_or(|ceiling| scene.offers()[id].price <= ceiling)) {
         let (offer, empty_node) = (&scene.offers()[id], scene.empty_nodes.of(id));
-        let in_sets: FixedBitSet = sets.iter().positions(|set| set.contains(id)).collect();
+        let of_pool = sets_by_pool[offer.build.pool.index].get_or_insert_with(|| {
+            let pool = &scene.empty_nodes.by_pool[offer.build.pool.index];
+            sets.iter().positions(|set| !set.is_disjoint(pool)).collect()
+        });
+        let in_sets: FixedBitSet = of_pool.iter().copied().filter(|&set| sets[set].contains(id)).collect();
         // The first of the offers that differ only in price is the cheapest.
         if !seen.insert((
             scene.empty_nodes.id_of(id),
