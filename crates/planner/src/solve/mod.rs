@@ -221,7 +221,9 @@ impl<'s, 'a> Solver<'s, 'a> {
 
     /// Leaves out the hosts that would run these pods at a loss. A trial weighs the price of its whole move instead.
     fn keep_worthwhile(&self, run: &mut Run, count: usize, were_expected: bool) {
-        if !self.effort.is_trial {
+        if !self.effort.is_trial && self.scene.options.admitted_anywhere.is_some() {
+            // A host without room must not count as serving any of them.
+            run.hosts.intersect_with(&self.state.hosts_for(self.scene, &self.scene.groups[run.group]));
             let applicants = Applicants { group: run.group, count, affordable: &self.affordable, were_expected };
             self.scene.drop_costly_hosts(&mut run.hosts, applicants);
         }
