@@ -8,6 +8,8 @@ mod faults;
 mod gangs;
 mod headroom;
 mod model;
+mod released;
 mod removal;
 mod repair;
+mod seeds;
 mod workloads;
