@@ -154,6 +154,9 @@ fn events(epoch: Epoch, version: u64, changes: UnboundedReceiver<Change>) -> Bod
 impl World {
     fn answer(&mut self, route: &Route, is_patch: bool, mut sent: Value) -> Result<Reply, Refusal> {
         let (collection, key) = (route.collection.as_str(), key(&route.namespace, &route.name));
+        if matches!(route.verb, "create" | "update") && !route.namespace.is_empty() {
+            sent["metadata"]["namespace"] = route.namespace.as_str().into();
+        }
         match route.verb {
             "get" if collection == "version" => {
                 Ok(Reply::of(json!({"major": "1", "minor": "34", "gitVersion": "v1.34.2"})))
