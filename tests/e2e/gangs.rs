@@ -32,20 +32,24 @@ async fn submit(bed: &TestBed, name: &str, spec: Value) {
         pod["metadata"]["name"] = format!("{name}-{index}").into();
         pod["spec"]["schedulerName"] = "volcano".into();
         bed.apply_object(&pod).await;
-        let turned_down = json!({"conditions": [{"type": "PodScheduled", "status": "False", "reason": "Unschedulable"}]});
+        let turned_down =
+            json!({"conditions": [{"type": "PodScheduled", "status": "False", "reason": "Unschedulable"}]});
         bed.patch_status("pod", pod.name(), turned_down).await;
     }
 }
 
 async fn bind_when_all_fit(bed: &TestBed, name: &str) {
     let open = async || {
-        let is_open = |node: &Value| node["spec"]["unschedulable"] != true && node["spec"]["taints"].as_array().is_none_or(Vec::is_empty);
+        let is_open = |node: &Value| {
+            node["spec"]["unschedulable"] != true && node["spec"]["taints"].as_array().is_none_or(Vec::is_empty)
+        };
         let nodes: Vec<_> = bed.list("nodes").await.into_iter().filter(is_open).collect();
         (nodes.len() == 4).then_some(nodes)
     };
     for (index, node) in eventually("four nodes are open", open).await.iter().enumerate() {
         let pod = format!("{name}-{index}");
-        let binding = json!({"apiVersion": "v1", "kind": "Binding", "metadata": {"name": pod}, "target": {"name": node.name()}});
+        let binding =
+            json!({"apiVersion": "v1", "kind": "Binding", "metadata": {"name": pod}, "target": {"name": node.name()}});
         let path = format!("/api/v1/namespaces/default/pods/{pod}/binding");
         bed.send("POST".parse().unwrap(), &path, "application/json", &binding).await.unwrap();
     }

@@ -15,6 +15,7 @@ mod disruption;
 mod failing_nodes;
 mod faults;
 mod guides;
+mod gangs;
 mod headroom;
 mod interruptions;
 mod launches;
