@@ -15,7 +15,7 @@ use crate::{
     AttachLimits, CapacityBuffer, DaemonSet, FleetLimit, Invalid, LimitRange, Namespace, Node, NodeClaim, NodeClass,
     NodeOverlay, NodePool, ObjectKey, ObjectRef, Pod, PodBudget, PodTemplate, PriorityClass, ProvisioningRequest,
     RuntimeClass, Scalable, StorageClass, Table, Volume, VolumeAttachment, VolumeClaim, device,
-    gang::{GangState, coscheduling, kai, kubernetes, kueue, leader_worker_set, volcano},
+    gang::{GangState, coscheduling, kai, kubeflow, kubernetes, kueue, leader_worker_set, volcano},
     meta::name_of,
 };
 
@@ -231,6 +231,7 @@ stored! {
     "PodGroup.scheduling.volcano.sh": volcano::AnyPodGroup => volcano::PodGroup, ObjectKey, gangs.volcano_groups;
     "Job.batch.volcano.sh": volcano::AnyJob => volcano::Job, ObjectKey, gangs.volcano_jobs;
     "Queue.scheduling.volcano.sh": volcano::AnyQueue => volcano::Queue, String, gangs.volcano_queues;
+    "PyTorchJob": kubeflow::AnyPyTorchJob => kubeflow::PyTorchJob, ObjectKey, gangs.pytorch_jobs;
     "PodGroup.scheduling.run.ai": kai::AnyPodGroup => kai::PodGroup, ObjectKey, gangs.kai_groups;
     "PodGroup.scheduling.x-k8s.io": coscheduling::AnyPodGroup => coscheduling::PodGroup, ObjectKey, gangs.coscheduling_groups;
     "PodGroup.scheduling.k8s.io": kubernetes::AnyPodGroup => kubernetes::PodGroup, ObjectKey, gangs.kubernetes_groups;

@@ -5,7 +5,7 @@ use std::{any::Any, sync::Arc};
 use k8s_openapi::apimachinery::pkg::apis::meta::v1::ObjectMeta;
 use kube::api::ApiResource;
 use serde::de::DeserializeOwned;
-use tenon_model::gang::{coscheduling, kai, kubernetes, kueue, leader_worker_set, volcano};
+use tenon_model::gang::{coscheduling, kai, kubeflow, kubernetes, kueue, leader_worker_set, volcano};
 use tenon_model::{self as model, Invalid, Key, ObjectKey, ObjectRef, Pod, Snapshot, Stored};
 use tracing::warn;
 
@@ -44,6 +44,7 @@ pub(super) static ALL: &[Kind] = &[
     Kind::of::<volcano::PodGroup>("podgroups", volcano::VERSIONS).of_gangs(),
     Kind::of::<volcano::Job>("jobs", volcano::JOB_VERSIONS).of_gangs(),
     Kind::of::<volcano::Queue>("queues", volcano::VERSIONS).of_gangs(),
+    Kind::of::<kubeflow::PyTorchJob>("pytorchjobs", kubeflow::VERSIONS).of_gangs(),
     Kind::of::<kai::PodGroup>("podgroups", kai::VERSIONS).of_gangs(),
     Kind::of::<coscheduling::PodGroup>("podgroups", coscheduling::VERSIONS).of_gangs(),
     Kind::of::<kubernetes::PodGroup>("podgroups", kubernetes::POD_GROUP_VERSIONS).of_gangs(),

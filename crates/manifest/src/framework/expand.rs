@@ -67,7 +67,8 @@ impl<'o> Expansion<'o> {
         let (policy, key) = (at(&self.object.json, field), &self.object.key);
         let specs = self.sets.iter().filter_map(|set| set.template.spec.as_ref());
         let uses_volcano = specs.filter_map(|spec| spec.scheduler_name.as_deref()).any(|name| name == "volcano");
-        if policy.is_null() && !uses_volcano || self.sets.iter().any(|set| set.prototype.names_a_pod_group()) {
+        let has_group = !policy.is_null() || uses_volcano || snapshot.gangs.volcano_groups.contains_key(key);
+        if !has_group || self.sets.iter().any(|set| set.prototype.names_a_pod_group()) {
             return Ok(());
         }
         let is_coscheduled = snapshot.gangs.coscheduling_groups.contains_key(key);

@@ -8,7 +8,7 @@ use std::{
 use super::{
     Gang, GangId, Gangs, MOST_PODS, Membership, Obstacle, PodSet, Topology, coscheduling,
     group::{Group, Role, SAME_ZONE},
-    kai, kubernetes, kueue, leader_worker_set,
+    kai, kubeflow, kubernetes, kueue, leader_worker_set,
     membership::Api,
     volcano, yunikorn,
 };
@@ -32,8 +32,10 @@ impl Snapshot {
                 members.entry(name).or_default().push((pod, set));
             }
         }
-        for (key, _) in self.gangs.volcano_jobs.iter().filter(|(_, job)| job.is_pending) {
-            members.entry((Api::VolcanoJob, &key.namespace, &key.name)).or_default();
+        let jobs = self.gangs.volcano_jobs.keys().map(|key| (Api::VolcanoJob, key));
+        let groups = self.gangs.volcano_groups.keys().map(|key| (Api::Volcano, key));
+        for (api, key) in jobs.chain(groups).filter(|(api, key)| finder.awaits_admission(*api, key)) {
+            members.entry((api, &key.namespace, &key.name)).or_default();
         }
 
         let requests = self.provisioning_requests.values();
@@ -108,14 +110,15 @@ impl<'a> Finder<'a> {
         match api {
             Api::YuniKorn | Api::LeaderWorkerSet | Api::Affinity => Some(false),
             Api::VolcanoJob => tables.volcano_jobs.contains_key(&id.key).then_some(false),
-            Api::Kueue => {
-                let is_gang = tables.kueue_workloads.get(&id.key)?.is_gang();
-                (is_gang && !self.requested.contains(&(name.1, name.2))).then_some(false)
-            }
+            Api::Kueue if self.requested.contains(&(name.1, name.2)) => None,
+            Api::Kueue => match tables.kueue_workloads.get(&id.key) {
+                Some(workload) => workload.is_gang().then_some(false),
+                None => (!self.snapshot.forbidden.contains(id.kind)).then_some(true),
+            },
             _ => match self.stored(api, &id) {
                 Some(group) => Some(group.minimum <= 1 && group.obstacle.is_none()),
                 None if self.snapshot.forbidden.contains(id.kind) => None,
-                None => Some(!pod.has_own_scheduler && api != Api::Kubernetes),
+                None => Some(!needs_its_group(api, pod)),
             },
         }
     }
@@ -127,11 +130,31 @@ impl<'a> Finder<'a> {
             (Api::Kubernetes, None) => Some(&tables.kubernetes_groups.get(key)?.0),
             (Api::Kubernetes, Some(part)) => tables.kubernetes_workloads.get(key)?.0.get(part.split('/').next()?),
             (Api::VolcanoJob, _) => Some(&tables.volcano_jobs.get(key)?.group),
-            (Api::Volcano, _) => Some(&tables.volcano_groups.get(key)?.0),
+            (Api::Volcano, _) => Some(&tables.volcano_groups.get(key)?.group),
             (Api::Kai, _) => Some(&tables.kai_groups.get(key)?.0),
             (Api::Coscheduling, _) => Some(&tables.coscheduling_groups.get(key)?.0),
             (Api::YuniKorn | Api::Kueue | Api::LeaderWorkerSet | Api::Affinity, _) => None,
         }
+    }
+
+    /// Whether a job's pods are made only once Volcano has admitted it, and it has yet to run.
+    fn awaits_admission(&self, api: Api, key: &ObjectKey) -> bool {
+        let tables = &self.snapshot.gangs;
+        match api {
+            Api::VolcanoJob => tables.volcano_jobs.get(key).is_some_and(|job| job.is_pending),
+            Api::Volcano => {
+                self.job_of(key).is_some() && tables.volcano_groups.get(key).is_some_and(|it| it.is_pending)
+            }
+            _ => false,
+        }
+    }
+
+    /// The job that owns a Volcano PodGroup.
+    fn job_of(&self, group: &ObjectKey) -> Option<&'a kubeflow::PyTorchJob> {
+        let tables = &self.snapshot.gangs;
+        let owner =
+            tables.volcano_groups.get(group)?.owner.as_ref().filter(|it| it.kind == kubeflow::PyTorchJob::KIND)?;
+        tables.pytorch_jobs.get(&group.sibling(&owner.name)).map(Arc::as_ref)
     }
 
     fn describe(&self, api: Api, id: &GangId, pods: &[&Arc<Pod>]) -> Result<Group, Obstacle> {
@@ -147,13 +170,14 @@ impl<'a> Finder<'a> {
                 topology: Topology::of_keys(id.part.as_deref(), None),
                 ..Group::default()
             }),
+            Api::Volcano if let Some(job) = self.job_of(&id.key) => {
+                self.stored(api, id).map(|group| job.complete(group))
+            }
             _ => self.stored(api, id).cloned(),
         };
         let mut group = found.ok_or_else(|| match self.snapshot.unusable.get(&id.object()) {
             Some(fault) => Obstacle::BadGroup(fault.clone()),
-            None => Obstacle::MissingGroup {
-                has_own_scheduler: api == Api::Kubernetes || pods.iter().any(|pod| pod.has_own_scheduler),
-            },
+            None => Obstacle::MissingGroup { blocks_binding: pods.iter().any(|pod| needs_its_group(api, pod)) },
         })?;
         // KAI leaves its last refusal in place for as long as any member has a node.
         if api == Api::Kai && pods.iter().any(|pod| pod.node_name.is_some() && pod.is_active()) {
@@ -177,7 +201,6 @@ impl<'a> Finder<'a> {
             set.template = set.pods.iter().rfind(|pod| pod.is_active()).copied().cloned().or(set.template.take());
         }
         let same_zone = pods.iter().find_map(|pod| pod.annotations.get(SAME_ZONE)).map(String::as_str);
-        let is_pending = |job: &Arc<volcano::Job>| job.is_pending && !pods.iter().any(|pod| pod.is_active());
         Gang {
             booking: id.booking(),
             request: None,
@@ -185,8 +208,7 @@ impl<'a> Finder<'a> {
             minimum: group.minimum,
             sets,
             covered,
-            awaits_room: api == Api::VolcanoJob
-                && self.snapshot.gangs.volcano_jobs.get(&id.key).is_some_and(is_pending),
+            awaits_room: self.awaits_admission(api, &id.key) && !pods.iter().any(|pod| pod.is_active()),
             topology: group.topology.or_as_annotated(same_zone),
             queue: group.queue,
             min_resources: group.min_resources,
@@ -194,6 +216,11 @@ impl<'a> Finder<'a> {
             id,
         }
     }
+}
+
+/// Whether a pod's scheduler is sure to leave it unbound while its group is missing.
+fn needs_its_group(api: Api, pod: &Pod) -> bool {
+    api == Api::Kubernetes || api != Api::Kueue && pod.has_own_scheduler
 }
 
 fn id_of((api, namespace, name): Name<'_>) -> GangId {

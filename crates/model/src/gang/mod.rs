@@ -7,6 +7,7 @@
 mod attempt;
 pub mod coscheduling;
 pub mod kai;
+pub mod kubeflow;
 pub mod kubernetes;
 pub mod kueue;
 pub mod leader_worker_set;
@@ -36,6 +37,7 @@ pub struct GangState {
     pub volcano_groups: Table<ObjectKey, volcano::PodGroup>,
     pub volcano_jobs: Table<ObjectKey, volcano::Job>,
     pub volcano_queues: Table<String, volcano::Queue>,
+    pub pytorch_jobs: Table<ObjectKey, kubeflow::PyTorchJob>,
     pub kai_groups: Table<ObjectKey, kai::PodGroup>,
     pub coscheduling_groups: Table<ObjectKey, coscheduling::PodGroup>,
     pub kubernetes_groups: Table<ObjectKey, kubernetes::PodGroup>,
@@ -152,7 +154,7 @@ pub enum Obstacle {
     BadTemplate(ObjectKey, Invalid),
     /// The default scheduler may know nothing of the group, and then binds the pods without it.
     #[error("its pods name it, and it does not exist")]
-    MissingGroup { has_own_scheduler: bool },
+    MissingGroup { blocks_binding: bool },
     #[error("it cannot be used: {0}")]
     BadGroup(Invalid),
     #[error("it needs {minimum} pods, and {lacking} of them do not exist yet")]

@@ -1,6 +1,6 @@
 //! Volcano's PodGroups, Jobs and Queues.
 //!
-//! A PodGroup's phase is not read. Volcano compares a group with the nodes that exist, so `Pending` can mean that it is
+//! Volcano compares a group with the nodes that exist, so the phase `Pending` can mean that it is
 //! over quota or just that Tenon has work to do. Only the Queue tells which.
 
 use std::collections::BTreeMap;
@@ -11,9 +11,9 @@ use tenon_api::ResourceList;
 
 use super::{
     Topology,
-    group::{Foreign, Group, Role, Unread, count, template},
+    group::{Foreign, Group, Role, count, template},
 };
-use crate::{Invalid, Resources, meta::non_empty};
+use crate::{Invalid, Owner, Resources, meta::non_empty};
 
 pub const VERSIONS: &[&str] = &["scheduling.volcano.sh/v1beta1"];
 pub const JOB_VERSIONS: &[&str] = &["batch.volcano.sh/v1alpha1"];
@@ -24,7 +24,12 @@ pub const JOB_NAME: &str = "volcano.sh/job-name";
 pub const TASK: &str = "volcano.sh/task-spec";
 
 #[derive(Clone, Debug, PartialEq)]
-pub struct PodGroup(pub(super) Group);
+pub struct PodGroup {
+    pub(super) group: Group,
+    pub(super) owner: Option<Owner>,
+    /// It has yet to run. Its pods may be made only a while after Volcano has admitted it.
+    pub(super) is_pending: bool,
+}
 
 #[derive(Debug, Default, Deserialize)]
 #[serde(default, rename_all = "camelCase")]
@@ -42,21 +47,22 @@ struct NetworkTopology {
     mode: Option<String>,
 }
 
-pub type AnyPodGroup = Foreign<PodGroupSpec, Unread>;
+pub type AnyPodGroup = Foreign<PodGroupSpec, Phase>;
 
 impl TryFrom<&AnyPodGroup> for PodGroup {
     type Error = Invalid;
 
-    fn try_from(Foreign { metadata, spec, .. }: &AnyPodGroup) -> Result<Self, Invalid> {
+    fn try_from(Foreign { metadata, spec, status }: &AnyPodGroup) -> Result<Self, Invalid> {
         let task = |(name, minimum): (&String, &i64)| {
             Ok(Role { name: name.clone(), minimum: count("spec.minTaskMember", *minimum)?, ..Role::default() })
         };
         let tasks = spec.min_task_member.iter().map(task).collect::<Result<_, Invalid>>()?;
         let minimum = count("spec.minMember", spec.min_member)?;
-        Ok(Self(Group {
+        let group = Group {
             min_resources: Resources::from_api("spec.minResources", spec.min_resources.as_ref())?,
             ..queued(Group::new(metadata, minimum, topology(spec.network_topology.as_ref())), tasks, &spec.queue)
-        }))
+        };
+        Ok(Self { group, owner: Owner::of(metadata), is_pending: status.as_ref().is_none_or(Phase::is_pending) })
     }
 }
 
@@ -64,7 +70,7 @@ impl TryFrom<&AnyPodGroup> for PodGroup {
 #[derive(Clone, Debug, PartialEq)]
 pub struct Job {
     pub(super) group: Group,
-    /// Volcano makes no pod for it until it leaves this phase.
+    /// It has yet to run, and has no pod until Volcano admits it.
     pub(super) is_pending: bool,
 }
 
@@ -89,13 +95,19 @@ struct Task {
 #[derive(Debug, Default, Deserialize)]
 #[serde(default)]
 pub struct JobStatus {
-    state: JobState,
+    state: Phase,
 }
 
 #[derive(Debug, Default, Deserialize)]
 #[serde(default)]
-struct JobState {
+pub struct Phase {
     phase: String,
+}
+
+impl Phase {
+    fn is_pending(&self) -> bool {
+        ["", "Pending", "Inqueue"].contains(&self.phase.as_str())
+    }
 }
 
 pub type AnyJob = Foreign<JobSpec, JobStatus>;
@@ -118,10 +130,10 @@ impl TryFrom<&AnyJob> for Job {
             0 => tasks.iter().map(|task| task.minimum).sum(),
             stated => stated,
         };
-        let phase = status.as_ref().map_or("", |status| &status.state.phase);
         Ok(Self {
             group: queued(Group::new(metadata, minimum, topology(spec.network_topology.as_ref())), tasks, &spec.queue),
-            is_pending: ["", "Pending"].contains(&phase) && metadata.deletion_timestamp.is_none(),
+            is_pending: status.as_ref().is_none_or(|status| status.state.is_pending())
+                && metadata.deletion_timestamp.is_none(),
         })
     }
 }

@@ -74,6 +74,7 @@ fn is_placeholder(pod: &Pod) -> bool {
 
 /// Takes out of a set the waiting pods that will replace its placeholders, or each member would count twice.
 pub(super) fn take_covered<'a>(set: &mut PodSet<'a>) -> Vec<&'a Arc<Pod>> {
-    let placeholders = set.pods.iter().filter(|pod| pod.is_active() && is_placeholder(pod)).count();
+    // One that is being deleted is being replaced just now.
+    let placeholders = set.pods.iter().filter(|pod| !pod.is_finished() && is_placeholder(pod)).count();
     set.pods.extract_if(.., |pod| pod.is_pending() && !is_placeholder(pod)).take(placeholders).collect()
 }

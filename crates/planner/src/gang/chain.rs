@@ -136,6 +136,7 @@ impl<'a> Chain<'a> {
     pub(super) fn try_on_booked_nodes(&self, pods: &[Arc<Pod>]) -> Plan {
         self.try_out(pods, |_, options| {
             options.launch = false;
+            options.admitted_anywhere = None;
             options.off_limits.clone_from(&self.options.off_limits);
         })
     }
@@ -244,6 +245,9 @@ fn pinned(pods: &[Arc<Pod>], node: &str, priority: i32) -> Vec<Arc<Pod>> {
         shape.affinity.clear();
         shape.spreads.clear();
     });
-    pods.iter_mut().for_each(|pod| Arc::make_mut(pod).nominated_node = Some(node.to_owned()));
+    for pod in pods.iter_mut().map(Arc::make_mut) {
+        // Like any stand-in, it need not be worth the node.
+        (pod.nominated_node, pod.created) = (Some(node.to_owned()), None);
+    }
     pods
 }

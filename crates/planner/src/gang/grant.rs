@@ -58,10 +58,12 @@ pub enum Denial {
 }
 
 impl Denial {
+    pub(super) const NO_ROOM: &str = "CapacityIsNotFound";
+
     pub fn reason(&self) -> &'static str {
         match self {
             Self::Held(obstacle) => obstacle.reason(),
-            Self::NoRoom { .. } => "CapacityIsNotFound",
+            Self::NoRoom { .. } => Self::NO_ROOM,
             Self::AwaitingProbe { .. } => "AwaitingProbe",
         }
     }

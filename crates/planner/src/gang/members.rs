@@ -43,7 +43,7 @@ pub(super) fn is_disregarded(Booking { gang, .. }: &Booking<'_>, options: &Optio
     let has_waited = |now: jiff::Timestamp| {
         gang.created.is_none_or(|created| now.duration_since(created).unsigned_abs() > GROUP_GRACE)
     };
-    gang.obstacle == Some(Obstacle::MissingGroup { has_own_scheduler: false }) && options.now.is_none_or(has_waited)
+    gang.obstacle == Some(Obstacle::MissingGroup { blocks_binding: false }) && options.now.is_none_or(has_waited)
 }
 
 /// The pods beyond a gang's minimum, as far as its queue admits them. The rest become unplaced.

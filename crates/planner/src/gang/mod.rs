@@ -82,7 +82,7 @@ pub fn answer(
     let bookings = Bookings::of(snapshot);
     let own = bookings.named(&request.booking()).into_iter().collect();
     let answer = answers(snapshot, catalog, options, &bookings, own).pop().map(|(_, answer)| answer);
-    answer.unwrap_or(Err(Denial::Held(Obstacle::MissingGroup { has_own_scheduler: true })))
+    answer.unwrap_or(Err(Denial::Held(Obstacle::MissingGroup { blocks_binding: true })))
 }
 
 /// Whether the seats that a gang has on nodes that were not launched for it are still free.

@@ -2,6 +2,7 @@
 
 use std::{collections::BTreeMap, sync::Arc};
 
+use tenon_api::provisioning_request::PROVISIONED;
 use tenon_catalog::Catalog;
 use tenon_model::{GangId, ObjectKey, Pod, Snapshot};
 
@@ -53,7 +54,9 @@ pub(super) fn outlook(snapshot: &Snapshot, catalog: &Catalog, options: &Options,
     others.extend(members::ordinary(&mut chain, &bookings, &mut quotas));
 
     let gangs = bookings.all().iter().filter(|booking| !members::is_disregarded(booking, options));
-    let (asking, rest): (Vec<_>, Vec<_>) = gangs.partition(|booking| asks_for_room(booking, options));
+    let matters = |booking: &Booking<'_>| waiting == Waiting::Launched || bears_on_pods(booking, &others);
+    let (asking, rest): (Vec<_>, Vec<_>) =
+        gangs.partition(|booking| asks_for_room(booking, options) && matters(booking));
     let answers = room::find(&chain, &mut quotas, asking, &others);
     let mut draft = Draft { chain, quotas, others, probes: Vec::new(), outlook: Outlook::default() };
     for (booking, answer) in answers {
@@ -69,6 +72,16 @@ pub(super) fn outlook(snapshot: &Snapshot, catalog: &Catalog, options: &Options,
 fn asks_for_room(booking: &Booking<'_>, options: &Options) -> bool {
     let is_tried = booking.is_turned_down() || !options.only_unschedulable;
     booking.is_live() && is_tried && !booking.attempt.stands && booking.provisioned().is_none()
+}
+
+/// A request that was denied has said so itself, and may wait for days. A plan for pods looks at it again only if it may
+/// have the better right to what the limits leave.
+fn bears_on_pods(Booking { gang, .. }: &Booking<'_>, pods: &[Arc<Pod>]) -> bool {
+    let last = gang.request.and_then(|request| request.object.condition(PROVISIONED));
+    let mut shapes = gang.sets.iter().filter_map(|set| Some(&set.template.as_ref()?.shape));
+    let has_priority = shapes.any(|shape| shape.priority_class.is_some() || shape.priority.is_some_and(|it| it > 0));
+    last.is_none_or(|condition| condition.reason != Denial::NO_ROOM)
+        || pods.iter().any(|pod| has_priority || pod.shape.priority.is_some_and(i32::is_negative))
 }
 
 struct Draft<'a> {

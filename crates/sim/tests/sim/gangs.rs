@@ -108,6 +108,21 @@ fn a_volcano_job_gets_nodes_before_it_has_pods_and_is_not_supplied_again_and_aga
 }
 
 #[test]
+fn a_pytorch_job_gets_nodes_while_its_operator_waits_for_volcano() {
+    let sim = with_pool(TYPE);
+    let replicas = |count| json!({"replicas": count, "template": {"spec": gpu_pod("train", 1)["spec"]}});
+    let roles = json!({"pytorchReplicaSpecs": {"Master": replicas(1), "Worker": replicas(2)}});
+    sim.apply(&object("kubeflow.org/v1", "PyTorchJob", "train", roles));
+    let uid = sim.get("PyTorchJob.kubeflow.org", "train").uid().to_owned();
+    let owner = json!({"apiVersion": "kubeflow.org/v1", "kind": "PyTorchJob", "name": "train", "uid": uid});
+    let group = object("scheduling.volcano.sh/v1beta1", "PodGroup", "train", json!({"minMember": 3}));
+    sim.apply(&merged(group, json!({"metadata": {"ownerReferences": [owner]}})));
+    sim.wait("its nodes are open", minutes(5), || {
+        sim.list("Node").iter().filter(|node| !node.is_cordoned()).count() == 3
+    });
+}
+
+#[test]
 fn requests_share_a_node_which_outlives_the_one_that_it_was_launched_for() {
     let sim = with_pool("p4d");
     for name in ["a", "b", "c"] {
