@@ -173,6 +173,23 @@ async fn a_job_that_no_zone_can_hold_ends_with_no_instance_and_says_why() {
 }
 
 #[tokio::test]
+async fn a_request_that_turns_on_an_unknown_attribute_gets_one_node_and_then_the_rest() {
+    let bed = setup().driver(Driver::NvidiaDra).start().await;
+    bed.nodes.boot(Boot { driver_delay: Duration::from_secs(4), ..Boot::default() });
+    let expression = "device.attributes['gpu.nvidia.com'].driverVersion.isGreaterThan(semver('550.0.0'))";
+    let wanted = json!({"deviceClassName": "gpu.nvidia.com", "selectors": [{"cel": {"expression": expression}}]});
+    let spec = json!({"spec": {"devices": {"requests": [{"name": "gpu", "exactly": wanted}]}}});
+    let recent = json!({"apiVersion": "resource.k8s.io/v1", "kind": "ResourceClaimTemplate", "metadata": {"name": "recent"}, "spec": spec});
+    bed.apply_all(&[pool_of("g6.xlarge"), recent]).await;
+    ask_atomic(&bed, "train", &claim_pod("train", "recent"), 3).await;
+
+    let request = provisioned(&bed, "train").await;
+    assert!(request.condition("Provisioned").text("/message").ends_with(": 2 g6.xlarge in us-east-1a"), "{request}");
+    assert_eq!(bed.aws.launches().len(), 1 + 2);
+    bed.wait_event("train", "AwaitingProbe").await;
+}
+
+#[tokio::test]
 async fn a_kill_in_mid_launch_ends_with_all_nodes_and_deletion_with_none() {
     let bed = setup().driver(Driver::NvidiaPlugin).start().await;
     bed.apply_object(&pool_of("g6.xlarge")).await;

@@ -121,6 +121,17 @@ fn a_gang_of_any_api_gets_all_its_nodes_or_none() {
 }
 
 #[test]
+fn pods_that_require_each_other_on_a_label_that_comes_after_boot_are_a_gang() {
+    let term = "{topologyKey: topology.k8s.aws/network-node-layer-2, labelSelector: {matchLabels: {app: job}}}";
+    let near = format!("affinity: {{podAffinity: {{requiredDuringSchedulingIgnoredDuringExecution: [{term}]}}}}");
+    let launched =
+        |spec| preview(&[Pool { spec, ..pool("p4d") }.yaml(), app("job", 2, "limits: {nvidia.com/gpu: 8}", &near)]);
+    let (whole, none) = (launched(""), launched("limits: {nodes: 1}"));
+    assert_eq!((zones(&whole), none.nodes.len(), none.unplaced.len()), (vec!["a", "a"], 0, 2));
+    assert_eq!(whole.warnings.iter().filter(|warning| warning.reason == "TopologyNotPromised").count(), 1);
+}
+
+#[test]
 fn members_beyond_the_minimum_plan_as_ordinary_pods() {
     let gang = volcano_group("minMember: 2") + &members("w", 5, IN_GROUP, "");
     let outcome = |pool| {
