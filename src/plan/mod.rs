@@ -16,7 +16,7 @@ use jiff::Timestamp;
 use tenon_catalog::Catalog;
 use tenon_manifest::{Loaded, Loader};
 use tenon_model::Snapshot;
-use tenon_planner::{Options, Warning, disruption, gang};
+use tenon_planner::{Options, Warning, disruption, gang, predict};
 use tenon_policy::{
     Settings, provision,
     removal::{assessment::Assessment, moves::planner_settings},
@@ -80,7 +80,8 @@ fn from_files(args: &Args) -> anyhow::Result<Input> {
     // For a small plan, the catalog takes a tenth of the time to parse.
     let catalog = std::thread::Builder::new().spawn(Catalog::builtin);
     let (snapshot, mut warnings) = read(Loader::default(), args)?;
-    let catalog = catalog.ok().and_then(|parsing| parsing.join().ok()).unwrap_or_else(Catalog::builtin);
+    let mut catalog = catalog.ok().and_then(|parsing| parsing.join().ok()).unwrap_or_else(Catalog::builtin);
+    warnings.extend(predict::adopt_region(&mut catalog, &snapshot));
     let disruption = disruption::Settings::at(Timestamp::now());
     warnings.extend(args.consolidate.then(|| consolidation::spot_price_warnings(&snapshot)).into_iter().flatten());
     let (options, settings) = (Options::default(), Settings::default());

@@ -3,6 +3,8 @@
 //! A launch takes three steps, so that a crash between any two loses nothing: [`LaunchSpec::new`] chooses what to ask
 //! for, [`Cloud::prepare`] turns that into a [`LaunchRequest`] for the caller to record, and [`Cloud::launch`] sends it.
 
+#![warn(clippy::disallowed_methods)]
+
 mod batches;
 mod discovery;
 mod error;

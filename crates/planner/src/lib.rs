@@ -15,6 +15,8 @@
 //! [`disruption`] runs the same stages on the pods of nodes that might go, and [`gang`] on pods that must all get a node
 //! or none, and on pods that do not exist yet.
 
+#![warn(clippy::disallowed_methods)]
+
 pub mod admission;
 mod diagnose;
 pub mod disruption;

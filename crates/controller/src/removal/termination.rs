@@ -219,9 +219,9 @@ impl Termination<'_> {
                          the pool, restore them, or terminate it by hand"
                     );
                     let subject = self.claim.as_deref().map(Subject::claim).or(self.node.as_deref().map(Subject::node));
-                    subject
-                        .into_iter()
-                        .for_each(|it| drop(self.cx.events.publish(Event::warning(it, error.reason, &message))));
+                    if let Some(subject) = subject {
+                        self.cx.events.publish(Event::warning(subject, error.reason, &message));
+                    }
                     return Err(error.into());
                 }
                 outcome => outcome?,

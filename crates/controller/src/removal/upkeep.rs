@@ -104,7 +104,7 @@ pub(super) fn close(
     let was_timed = claim.annotation(keys::WAITING_SINCE).is_some();
     let is_timed = case.ruling.is_some() && (was_timed || is_closed);
     let was_closed = node.is_closed_for(Closure::Removal);
-    let is_due = if is_closed { !(was_closed && node.cordoned) && !node.stays_cordoned() } else { was_closed };
+    let is_due = if is_closed { !(node.stays_cordoned() || was_closed && node.cordoned) } else { was_closed };
     if !is_due && is_timed == was_timed {
         return None;
     }

@@ -132,7 +132,8 @@ impl<'a> Exam<'a, '_> {
     }
 
     fn gang_member(&self, pods: &[&Pod]) -> Option<Stay> {
-        pods.iter().find_map(|pod| Some(Stay::InGang { pod: pod.key.clone(), gang: self.gangs.of(pod)?.id.clone() }))
+        pods.iter()
+            .find_map(|pod| Some(Stay::InGang { pod: pod.key.clone(), gang: self.gangs.of(pod)?.id.to_string() }))
     }
 
     fn consolidation(&self, pool: &NodePool, pods: &[&Pod]) -> Result<Reason, Stay> {

@@ -3,7 +3,7 @@
 use std::sync::Arc;
 
 use jiff::Timestamp;
-use tenon_model::{ObjectKey, Price, gang::GangId};
+use tenon_model::{ObjectKey, Price};
 
 use super::{Protection, Reason};
 use crate::Refusal;
@@ -37,7 +37,7 @@ pub enum Stay {
     #[error("pod {pod} {protection}")]
     Protected { pod: ObjectKey, protection: Protection },
     #[error("pod {pod} belongs to {gang}, whose members are not moved to save money")]
-    InGang { pod: ObjectKey, gang: GangId },
+    InGang { pod: ObjectKey, gang: String },
     #[error("the disruption budgets of its NodePool allow no further node to go as {0:?} now")]
     Budget(Reason),
     #[error("pod {pod} would have nowhere to go{}", .refusal.as_ref().map(|why| format!(": {why}")).unwrap_or_default())]

@@ -1,6 +1,7 @@
 //! Makes a problem smaller without changing its optimum.
 
 use fixedbitset::FixedBitSet;
+use rustc_hash::FxHashMap;
 
 use super::{BinType, Filling, Problem};
 
@@ -20,8 +21,13 @@ pub(super) fn drop_slack_limits(problem: &mut Problem<'_>) {
 pub(super) fn drop_dominated_bins(problem: &mut Problem<'_>) {
     let mut bins = std::mem::take(&mut problem.bins);
     bins.sort_by(|a, b| a.cost.total_cmp(&b.cost));
+    // Only a bin that accepts at least the same items can stand in, so the bins of unrelated pools never meet.
+    let mut kept = FxHashMap::<FixedBitSet, Vec<usize>>::default();
     for bin in bins {
-        if !problem.bins.iter().rev().any(|kept| dominates(kept, &bin)) {
+        let mut wider = kept.iter().filter(|(accepts, _)| accepts.is_superset(&bin.accepts));
+        let stands_in = |indexes: &[usize]| indexes.iter().rev().any(|&it| dominates(&problem.bins[it], &bin));
+        if !kept.get(&bin.accepts).is_some_and(|alike| stands_in(alike)) && !wider.any(|(_, them)| stands_in(them)) {
+            kept.entry(bin.accepts.clone()).or_default().push(problem.bins.len());
             problem.bins.push(bin);
         }
     }
@@ -33,7 +39,6 @@ fn dominates(cheap: &BinType, dear: &BinType) -> bool {
     cheap.table == dear.table
         && cheap.room.iter().zip(&dear.room).all(|(ours, theirs)| ours >= theirs)
         && cheap.charges.iter().all(charged_no_less)
-        && cheap.accepts.is_superset(&dear.accepts)
 }
 
 /// Groups of items and bins that share no bin and no limit with any other group.

@@ -34,7 +34,7 @@ fn a_node_is_rebooted_twice_and_then_replaced() {
     for reboots in 1..=2 {
         set_gpus(&sim, &node, "False", "NvidiaXID48Error");
         sim.throughout("the fault is tolerated", minutes(9), || !sim.claim_of(node.name()).is("Rebooting"));
-        sim.wait("the reboot", minutes(5), || sim.machine(node.name()).reboots == reboots);
+        sim.wait("the reboot", minutes(5), || sim.machine(node.name()).reboots.len() == reboots);
         assert!(sim.get("Node", node.name()).has_taint("karpenter.sh/rebooting"));
         sim.kill();
         sim.start();
@@ -42,7 +42,7 @@ fn a_node_is_rebooted_twice_and_then_replaced() {
         sim.wait("its end", minutes(10), || !sim.claim_of(node.name()).is("Rebooting"));
         assert_eq!(sim.claim_of(node.name()).condition("Rebooting")["reason"], "RebootSucceeded");
         assert!(!sim.get("Node", node.name()).has_taint("karpenter.sh/rebooting"));
-        assert_eq!(sim.machine(node.name()).reboots, reboots);
+        assert_eq!(sim.machine(node.name()).reboots.len(), reboots);
     }
     set_gpus(&sim, &node, "False", "NvidiaXID48Error");
     sim.wait("the replacement", minutes(20), || is_gone(&sim, &node));
