@@ -73,6 +73,7 @@ impl Predictor<'_> {
         let has_hardware = match Family::of_resource(name) {
             Some(Family::Nvidia) => facts.nvidia_gpus().is_some(),
             Some(_) => false,
+            None if name.starts_with("aws.ec2.nitro/") => facts.enclaves,
             None => !name.starts_with("vpc.amazonaws.com/") && (facts.gpus.is_some() || !name.contains("gpu")),
         };
         if !has_hardware || self.snapshot.devices.class_for_resource(name).is_some() {
