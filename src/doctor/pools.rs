@@ -5,7 +5,7 @@ use std::collections::BTreeMap;
 use itertools::Itertools;
 use tenon_catalog::{Catalog, InstanceType};
 use tenon_model::{Labelled, NodeClass, NodePool, Over, Snapshot};
-use tenon_planner::predict::{Predictor, Service};
+use tenon_planner::predict::{self, PoolDoubt, Predictor, Service};
 
 use super::{Finding, Level};
 
@@ -18,7 +18,11 @@ pub(super) fn check(snapshot: &Snapshot, catalog: &Catalog) -> Vec<Finding> {
         let message = format!("it is ignored: {}", profile.problem.as_ref()?);
         Some(Finding::fault(format!("DeviceProfile/{}", profile.name), message, "correct that field"))
     });
-    let mut findings: Vec<_> = unusable.chain(profiles).collect();
+    let slips = predict::slips(snapshot, catalog).into_iter().map(|slip| {
+        Finding::warning(slip.object, slip.message, format!("see {} in docs/troubleshooting.md", slip.reason))
+    });
+    let mut findings: Vec<_> = unusable.chain(profiles).chain(slips).collect();
+    let doubts = predict::doubts(snapshot, catalog);
 
     let pools: Vec<_> = snapshot.node_pools.values().filter(|pool| pool.is_managed()).collect();
     if pools.is_empty() {
@@ -27,7 +31,15 @@ pub(super) fn check(snapshot: &Snapshot, catalog: &Catalog) -> Vec<Finding> {
     for pool in pools {
         let subject = format!("NodePool/{}", pool.name);
         match snapshot.node_classes.get(pool.class_name()) {
-            Some(class) => findings.extend(drivers(&predictor, catalog, pool, class, &subject)),
+            Some(class) => {
+                let verdicts = drivers(&predictor, catalog, pool, class, &subject);
+                // One cause is reported once, in the words that `plan` uses.
+                let own: Vec<_> = doubts.iter().filter(|doubt| doubt.pool == pool.name).collect();
+                let is_said =
+                    |it: &Finding| it.level == Level::Warning && own.iter().any(|d| it.message.contains(&d.message));
+                findings.extend(own.iter().map(|doubt| doubted(&subject, doubt)));
+                findings.extend(verdicts.into_iter().filter(|verdict| !is_said(verdict)));
+            }
             None => {
                 let message = format!("its EC2NodeClass {} does not exist", pool.class_name());
                 findings.push(Finding::fault(subject, message, "create the class, or correct nodeClassRef"));
@@ -35,6 +47,15 @@ pub(super) fn check(snapshot: &Snapshot, catalog: &Catalog) -> Vec<Finding> {
         }
     }
     findings
+}
+
+fn doubted(subject: &str, doubt: &PoolDoubt) -> Finding {
+    let scope = if doubt.is_whole_pool { "its".to_owned() } else { doubt.families.join(", ") };
+    Finding::warning(
+        subject,
+        format!("{scope} nodes may not suit their pods, so one node is tried first: {}", doubt.message),
+        doubt.advice,
+    )
 }
 
 fn drivers(

@@ -51,6 +51,7 @@ tests:
       - {series: 'tenon_node_idle_price_per_hour{nodepool="cheap",node_name="b"}', values: 10x400}
       - {series: 'tenon_node_idle_price_per_hour{nodepool="lately",node_name="c"}', values: 0x340 48x60}
       - {series: 'tenon_prediction_differences{nodepool="wrong",instance_type="g5.xlarge",kind="count"}', values: 1x400}
+      - {series: 'tenon_prediction_differences{nodepool="routine",instance_type="g5.xlarge",kind="memory"}', values: 1x400}
       - {series: 'tenon_prediction_differences{nodepool="mended",instance_type="g5.xlarge",kind="count"}', values: 1x9 stale}
     promql_expr_test:
       - expr: *firing

@@ -320,7 +320,25 @@ async fn a_class_that_cannot_work_says_why() {
     assert!(bed.wait_event("denied", "RunInstancesAuthCheckFailed").await.contains("UnauthorizedOperation"));
     bed.aws.account().policy_overrides.clear();
     bed.wait("ec2nodeclass", "denied", |class| class.is("Ready")).await;
+    doctor_voices_doubts_before_anything_is_launched(&bed).await;
     assert!(bed.aws.launches().is_empty());
+}
+
+async fn doctor_voices_doubts_before_anything_is_launched(bed: &TestBed) {
+    let name = "amazon-eks-node-al2023-x86_64-standard-1.34-v20250101";
+    let image = bed.aws.account().images.add(name, ImageFamily::Al2023, false).id.clone();
+    let mut gpus = pool("gpus", &["g5"]);
+    gpus["spec"]["template"]["spec"]["nodeClassRef"]["name"] = json!("driverless");
+    gpus["spec"]["limits"] = json!({"gpu": "2"});
+    bed.apply(&Driver::NvidiaPlugin.manifest()).await;
+    bed.apply_all(&[class("driverless", json!({"amiFamily": "AL2023", "amiSelectorTerms": [{"id": image}]})), gpus])
+        .await;
+    bed.wait("ec2nodeclass", "driverless", |class| class.is("Ready")).await;
+    let report = bed.tenon(&["doctor", "--no-aws"]).stdout;
+    for words in [name, "nvidia.com/gpu"] {
+        let says = |line: &str| !line.starts_with("ok") && line.contains("NodePool/gpus") && line.contains(words);
+        assert!(report.lines().any(says), "{words}: {report}");
+    }
 }
 
 async fn the_api_server_refuses_a_class_that_breaks_a_rule(bed: &TestBed) {

@@ -65,7 +65,8 @@ groups:
         annotations:
           summary: "The idle part of {{ $labels.node_name }} costs {{ $value | humanize }} dollars an hour. Run: tenon explain node/{{ $labels.node_name }}"
       - alert: TenonPredictionIsWrong
-        expr: sum by (nodepool, instance_type) (tenon_prediction_differences) > 0
+        # Small corrections of memory and size are routine.
+        expr: sum by (nodepool, instance_type) (tenon_prediction_differences{kind!~"memory|size"}) > 0
         for: 15m
         labels: {severity: info}
         annotations:
