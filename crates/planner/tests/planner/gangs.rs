@@ -1,11 +1,13 @@
 //! Gangs of every API, ProvisioningRequests that share nodes, and FleetLimits.
 
+use std::collections::BTreeSet;
+
 use tenon_planner::{
     Options, Plan,
     gang::{self, Outlook},
 };
 
-use crate::fixture::{CATALOG, GPU, HOST, Pool, ZONE, app, object, pod_spec, pool, refused, snapshot, types};
+use crate::fixture::{CATALOG, GPU, HOST, Pool, ZONE, app, class, object, pod_spec, pool, refused, snapshot, types};
 
 const VOLCANO: &str = "scheduling.volcano.sh/v1beta1";
 const IN_GROUP: &str = "annotations: {scheduling.k8s.io/group-name: run}";
@@ -195,6 +197,28 @@ fn a_gang_that_asks_for_one_zone_uses_free_room_in_one_only() {
 }
 
 #[test]
+fn a_gang_whose_nodes_must_be_near_each_other_takes_one_capacity_block_that_holds_it() {
+    let block = |id| {
+        format!(
+            "{{id: {id}, availabilityZone: us-east-1b, instanceType: g6.xlarge, ownerID: '012345678901', \
+             instanceMatchCriteria: targeted, reservationType: capacity-block, state: active}}"
+        )
+    };
+    let blocks = class("held", &format!("status: {{capacityReservations: [{}, {}]}}", block("cr-1"), block("cr-2")));
+    let pool = Pool { class: "held", capacity_types: "reserved, on-demand", ..pool("g6") }.yaml();
+    let cluster =
+        snapshot(&[blocks, pool, volcano_group("minMember: 2, networkTopology: {}"), members("w", 2, IN_GROUP, "")]);
+    let launched = |second_block| {
+        let mut catalog = CATALOG.clone();
+        catalog.free_slots.extend([("cr-1".to_owned(), 1), ("cr-2".to_owned(), second_block)]);
+        let plan = gang::preview(&cluster, &catalog, &Options::default()).plan;
+        let blocks: BTreeSet<_> = plan.nodes.iter().filter_map(|node| node.choice.reservation.clone()).collect();
+        (blocks.len(), plan.warnings.iter().any(|warning| warning.reason == "TopologyNotPromised"))
+    };
+    assert_eq!([launched(2), launched(1)], [(1, false), (2, true)]);
+}
+
+#[test]
 fn a_lost_node_is_replaced_in_the_gangs_zone() {
     let survivor = gpu_node("c", "c") + &members("old", 1, IN_GROUP, "nodeName: c");
     let gang = |spec| survivor.clone() + &volcano_group(spec) + &members("w", 1, IN_GROUP, "");
@@ -215,7 +239,7 @@ fn a_live_plan_leaves_a_gang_to_its_attempt_and_keeps_its_part_of_the_limits() {
     let launched = |priority: i32| {
         let gang = volcano_group("minMember: 2") + &marked(members("w", 2, IN_GROUP, &format!("priority: {priority}")));
         let mut cluster = snapshot(&[gpus(3), gang, marked(members("other", 3, "", "priority: 5"))]);
-        let ready = snapshot(&[crate::fixture::class("default", READY)]);
+        let ready = snapshot(&[class("default", READY)]);
         cluster.node_classes = ready.node_classes;
         let plan = gang::plan(&cluster, &CATALOG, &Options { only_unschedulable: true, ..Options::default() }).plan;
         assert!(plan.nodes.iter().flat_map(|node| &node.pods).all(|pod| pod.name.starts_with("other")));
