@@ -6,7 +6,7 @@ use tenon_model::Resources;
 use super::Teacher;
 use crate::predict::asked::is_optional;
 use crate::predict::supply::Supplies;
-use crate::predict::{Finding, Findings};
+use crate::predict::{ATTACHMENTS, Finding, Findings};
 
 /// Estimates are off by up to this share in the normal course of things.
 const NOISE_PERCENT: i64 = 2;
@@ -57,7 +57,8 @@ pub(super) fn carry(teachers: &[Teacher], instance_type: &InstanceType, supplies
 /// What is left of this type's `own` amount if it loses what the teacher lost.
 fn reduced(teacher: &Teacher, name: &str, mut own: i64, instance_type: &InstanceType) -> Option<i64> {
     let (seen, mut predicted) = shortfall(teacher.finding, name)?;
-    if name == Resources::PODS {
+    // An attach limit that is far off was set outright, and one that is near lost a few slots.
+    if name == Resources::PODS || name.starts_with(ATTACHMENTS) && seen < predicted / 2 {
         return Some(own.min(seen));
     }
     if let Some(capacity) = teacher.finding.lesson.cpu_capacity.filter(|_| name == Resources::CPU) {
