@@ -8,7 +8,11 @@ use std::{
 use jiff::Timestamp;
 use serde::{Deserialize, Serialize};
 
-use crate::time::{after, elapsed};
+use super::PODS_NOT_BOUND;
+use crate::{
+    purpose::Purpose,
+    time::{after, elapsed},
+};
 
 const VERSION: u32 = 1;
 /// Annotations are limited in size. The shapes that failed last are kept.
@@ -109,6 +113,12 @@ impl Ledger {
             let oldest = self.shapes.iter().min_by_key(|(_, strikes)| strikes.last).map(|(shape, _)| shape.clone());
             self.shapes.remove(&oldest.unwrap_or_default());
         }
+    }
+
+    /// Whether a node belongs to a round whose nodes joined and could not run its pods.
+    pub(super) fn has_found_unfit(&self, node: &Purpose) -> bool {
+        let mut strikes = node.shapes.iter().filter_map(|shape| self.shapes.get(shape));
+        strikes.any(|strikes| strikes.reason == PODS_NOT_BOUND && node.planned < strikes.last)
     }
 
     /// Notes the images that initialized nodes run now. An image stays proven after its last node has gone.

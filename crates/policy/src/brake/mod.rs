@@ -26,6 +26,8 @@ pub use self::{
 
 /// Somebody deleted the Node while it started. That says little of the pool, so it never delays the next probe.
 pub const NODE_DELETED: &str = "NodeDeleted";
+/// The node joined, but cannot run the pods that it was bought for.
+pub const PODS_NOT_BOUND: &str = "PodsNotBound";
 
 /// Changes whenever a user edits the pool, its deadlines or its class.
 pub fn revision(snapshot: &Snapshot, pool: &NodePool) -> String {
@@ -78,8 +80,11 @@ impl Brake {
             ledger.shapes.retain(|shape, strikes| served.get(shape).is_none_or(|at| is_before(*at, strikes.last)));
         }
         let mut starting = Starting::default();
-        let purposes = claims.iter().filter(|claim| is_starting(claim)).filter_map(|claim| Purpose::of(claim));
-        purposes.for_each(|purpose| starting.add(&purpose));
+        for claim in claims.iter().filter(|claim| is_starting(claim)) {
+            // A node that lacks a GPU waits for it until its deadline. Once that has earned a strike, it is no probe.
+            let is_judged = |purpose: &Purpose| claim.node_name().is_some() && ledger.has_found_unfit(purpose);
+            Purpose::of(claim).filter(|purpose| !is_judged(purpose)).iter().for_each(|purpose| starting.add(purpose));
+        }
         Self { ledger, starting, backoff, now }
     }
 

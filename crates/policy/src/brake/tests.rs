@@ -40,7 +40,7 @@ fn struck(seconds: &[i64]) -> NodePool {
                 against_pool: true,
                 lengthens_wait: true,
                 shapes,
-                reason: "R".into(),
+                reason: PODS_NOT_BOUND.into(),
                 cause: "c".into(),
             },
             at(second),
@@ -52,10 +52,13 @@ fn struck(seconds: &[i64]) -> NodePool {
 #[test]
 fn a_struck_pool_gets_one_probe_when_its_wait_is_over_and_none_is_under_way() {
     let probe = || vec![bought("probe", 0, passed(&[LAUNCHED], 0))];
+    let joined = |planned| vec![bought("joined", planned, json!({"status": {"nodeName": "joined"}}))];
     for (case, strikes, claims, second, allowed) in [
         ("never struck", &[][..], probe(), 0, None),
         ("struck once", &[10], vec![], 10, Some(1)),
         ("a probe is under way", &[10], probe(), 10, Some(0)),
+        ("a probe has joined", &[10], joined(10), 20, Some(0)),
+        ("the unfit node still waits", &[10], joined(9), 20, Some(1)),
         ("struck twice", &[10, 20], vec![], 919, Some(0)),
         ("the wait is over", &[10, 20], vec![], 920, Some(1)),
         ("a node worked before", &[10, 20], vec![working("old", 19)], 30, Some(0)),
