@@ -9,6 +9,7 @@ use tenon_api::keys;
 use crate::{
     How, Machine, Object,
     api::{NODES, POOLS},
+    cluster::GANG_MINIMUM,
     world::{World, minutes, seconds},
 };
 
@@ -46,7 +47,8 @@ impl World {
             || safe == "true"
             || self.store.get(POOLS, &machine.pool).is_some_and(|pool| pool.annotation(keys::EVICT_GPU_JOBS) == "true")
             || self.audit.deleted_by_others.contains(&machine.instance.id);
-        (uses_gpu && pod.owner()["kind"] != "ReplicaSet" && !is_waived).then_some("being a GPU job")
+        let is_job = uses_gpu || !pod.annotation(GANG_MINIMUM).is_empty();
+        (is_job && pod.owner()["kind"] != "ReplicaSet" && !is_waived).then_some("being a GPU job or in a gang")
     }
 
     /// When a node must be empty, whatever protects its pods.

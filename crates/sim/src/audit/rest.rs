@@ -62,12 +62,15 @@ impl World {
             self.protection(pod, machine).is_some() || budgets.iter().any(|it| it["status"]["disruptionsAllowed"] == 0)
         };
         let is_waiting = work.iter().any(is_held);
+        let can_move = || work.iter().all(|pod| self.sure_home(pod).is_some());
         if self.deadline(machine).is_some_and(|deadline| deadline < self.now) && node.is("Ready") {
             return Some("has outlived its deadline");
         }
         if self.is_leaving(machine) {
             let awaits_aws = machine.reclaimed_at.is_some() && !work.is_empty();
-            return (!is_waiting && !awaits_aws).then_some("is closed in order to go, and nothing holds it");
+            let awaits_room = !claim.is_deleting() && !can_move();
+            return (!is_waiting && !awaits_aws && !awaits_room)
+                .then_some("is closed in order to go, and nothing holds it");
         }
         if node.is_cordoned() && node.annotation(CLOSED_FOR_COST).is_empty() {
             return Some("is cordoned for no reason");
@@ -88,8 +91,8 @@ impl World {
             return Some("is empty, and stays");
         }
         let is_unlimited = self.is_unlimited(&machine.pool);
-        let can_move = |pod: &Arc<Value>| self.sure_home(pod).is_some();
-        (claim.is("Drifted") && is_free("Drifted") && !is_waiting && is_unlimited && work.iter().all(can_move))
+
+        (claim.is("Drifted") && is_free("Drifted") && !is_waiting && is_unlimited && can_move())
             .then_some("has drifted, and stays")
     }
 

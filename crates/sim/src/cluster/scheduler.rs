@@ -64,7 +64,7 @@ impl World {
     fn best_nodes(&self, pod: &Pod, nodes: Vec<&Node>, nominees: &[Arc<Pod>]) -> Vec<String> {
         let filter = Filter::new(self, pod, nominees);
         let feasible: Vec<_> = nodes.into_iter().filter(|node| filter.admits(node)).collect();
-        if !self.gang_can_start(pod, &filter, &feasible) {
+        if !self.gang_can_start(pod, nominees) {
             return Vec::new();
         }
         let nominated = feasible.iter().find(|node| pod.object["status"]["nominatedNodeName"] == *node.name);
@@ -76,7 +76,7 @@ impl World {
         best.into_iter().map(|node| node.name.clone()).collect()
     }
 
-    fn gang_can_start(&self, pod: &Pod, filter: &Filter<'_>, feasible: &[&Node]) -> bool {
+    fn gang_can_start(&self, pod: &Pod, nominees: &[Arc<Pod>]) -> bool {
         let (Ok(size), app) = (pod.object.annotation(GANG_MINIMUM).parse::<usize>(), pod.object.label("app")) else {
             return true;
         };
@@ -89,7 +89,11 @@ impl World {
         };
         // Pods that have succeeded count, even once they have been deleted.
         let succeeded = self.index.successes.get(pod.object.owner().text("/uid")).copied().unwrap_or(0) as usize;
-        let room = feasible.iter().map(|node| filter.copies_that_fit(node)).sum();
+        // The room that is kept for its own members is the gang's.
+        let strangers: Vec<_> = nominees.iter().filter(|it| it.object.label("app") != app).cloned().collect();
+        let filter = Filter::new(self, pod, &strangers);
+        let room =
+            self.index.nodes.values().filter(|node| filter.admits(node)).map(|node| filter.copies_that_fit(node)).sum();
         self.index.pods.values().filter(is_placed).count() + succeeded + waiting.min(room) >= size
     }
 
