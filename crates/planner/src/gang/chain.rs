@@ -15,7 +15,7 @@ use super::{
     domain::{Region, reshape},
     keys_of, stand_ins,
 };
-use crate::{NewNode, Options, Placement, Plan, provision, scene::Fleet, wanted};
+use crate::{NewNode, NodeSpec, Options, Placement, Plan, provision, scene::Fleet, wanted};
 
 /// Starts the name of a NodeClaim that is only planned. No real one has a colon in its name.
 pub(super) const PLANNED: &str = "planned:";
@@ -145,14 +145,14 @@ impl<'a> Chain<'a> {
     pub(super) fn commit(&mut self, plan: Plan, pods: &[Arc<Pod>], shared: bool) {
         let names: Vec<_> =
             (self.plan.nodes.len()..).take(plan.nodes.len()).map(|it| format!("{PLANNED}{it}")).collect();
-        let by_key: BTreeMap<_, _> = pods.iter().map(|pod| (&pod.key, pod)).collect();
+        let by_key = by_key(pods);
         let new = names.iter().zip(&plan.nodes).map(|(name, node)| (name, &node.pods));
         for (name, keys) in plan.existing.iter().map(|it| (&it.name, &it.pods)).chain(new) {
             let pods = keys.iter().filter_map(|key| by_key.get(key).copied().cloned());
             self.planned.entry(name.clone()).or_default().extend(pods);
         }
         names.iter().zip(&plan.nodes).for_each(|(name, node)| self.add_claim(node, name, shared));
-        self.merge(plan);
+        self.merge(plan, &by_key);
     }
 
     /// Counts nodes against the limits, and leaves them out of the plan.
@@ -163,8 +163,8 @@ impl<'a> Chain<'a> {
     }
 
     /// All the plans as one.
-    pub(super) fn finish(mut self, last: Plan) -> Plan {
-        self.merge(last);
+    pub(super) fn finish(mut self, last: Plan, pods: &[Arc<Pod>]) -> Plan {
+        self.merge(last, &by_key(pods));
         self.plan.existing = self.existing.into_values().collect();
         self.plan.unplaced.sort_by(|a, b| a.pod.cmp(&b.pod));
         self.plan.warnings.sort();
@@ -172,11 +172,18 @@ impl<'a> Chain<'a> {
         self.plan
     }
 
-    fn merge(&mut self, plan: Plan) {
+    fn merge(&mut self, plan: Plan, by_key: &BTreeMap<&ObjectKey, &Arc<Pod>>) {
         for Placement { name, claim, pods } in plan.existing {
             let index = name.strip_prefix(PLANNED).and_then(|index| index.parse::<usize>().ok());
             match index.and_then(|index| self.plan.nodes.get_mut(index)) {
-                Some(node) => node.pods.extend(pods),
+                Some(node) => {
+                    let NodeSpec { requests, allocatable, .. } = Arc::make_mut(&mut node.spec);
+                    for pod in pods.iter().filter_map(|key| by_key.get(key)) {
+                        requests
+                            .add(&pod.shape.requests.iter().filter(|(name, _)| allocatable.get(name) > 0).collect());
+                    }
+                    node.pods.extend(pods);
+                }
                 None => {
                     let empty = Placement { name: name.clone(), claim, pods: Vec::new() };
                     self.existing.entry(name).or_insert(empty).pods.extend(pods);
@@ -225,6 +232,10 @@ impl<'a> Chain<'a> {
         }
         NodeClaim::try_from(&claim).ok()
     }
+}
+
+fn by_key(pods: &[Arc<Pod>]) -> BTreeMap<&ObjectKey, &Arc<Pod>> {
+    pods.iter().map(|pod| (&pod.key, pod)).collect()
 }
 
 fn on_seats(Booking { gang, .. }: &Booking<'_>, node: &str, seats: &Seats) -> Vec<Arc<Pod>> {

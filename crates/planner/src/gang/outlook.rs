@@ -182,7 +182,7 @@ impl Draft<'_> {
         let Self { chain, mut others, probes, mut outlook, .. } = self;
         others.extend(probes.iter().cloned().chain(buffers.pods()));
         let (snapshot, last) = (chain.snapshot, chain.try_out(&others, |_, _| {}));
-        outlook.plan = chain.finish(last);
+        outlook.plan = chain.finish(last, &others);
         let probes = keys_of(&probes);
         outlook.plan.unplaced.retain(|unplaced| !probes.contains(&unplaced.pod));
         outlook.buffers = buffers.account(snapshot, &mut outlook.plan);

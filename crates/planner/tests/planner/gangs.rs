@@ -256,7 +256,8 @@ fn requests_book_room_and_not_nodes() {
     let outlook = outlook(&[pool("p4d").yaml(), job, request("a", 3), request("b", 3), request("c", 3)]);
     let launches = outlook.requests.values().map(|answer| answer.as_ref().unwrap().plan.nodes.len());
     assert_eq!(launches.collect::<Vec<_>>(), [1, 0, 1]);
-    assert_eq!(outlook.plan.nodes.iter().map(|node| node.pods.len()).collect::<Vec<_>>(), [8, 1]);
+    let filled = outlook.plan.nodes.iter().map(|node| (node.pods.len(), node.requests.get("nvidia.com/gpu")));
+    assert_eq!(filled.collect::<Vec<_>>(), [(8, 8), (1, 1)]);
 }
 
 #[test]
