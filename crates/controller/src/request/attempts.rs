@@ -7,9 +7,9 @@ use kube::ResourceExt;
 use tenon_api::{self as api, keys};
 use tenon_planner::gang::{self, Bookings};
 use tenon_policy::{
-    provision,
+    brake, provision,
     purpose::{Opening, Purpose},
-    request::{Entry, Step, decide},
+    request::{Entry, Step, awaits_proof, decide},
 };
 use tokio::time::Instant;
 use tracing::warn;
@@ -21,7 +21,7 @@ use crate::{Context, Result, claims};
 const MOST_WRITES: usize = 200;
 
 pub(super) struct Outcome {
-    /// By booking: those that found no room, and those whose answer could not be written.
+    /// By booking: those that found no room or must wait, and those whose answer could not be written.
     pub denied: Vec<String>,
     pub took: Duration,
     /// The same cluster may give another answer later, since a pool's brake lifts or a write was refused.
@@ -32,14 +32,16 @@ pub(super) struct Outcome {
 struct Answers {
     granted: Vec<(Holder, Entry, Vec<api::NodeClaim>)>,
     denied: Vec<(Holder, Entry)>,
+    /// By booking: those that wait for another gang's nodes to prove their image.
+    deferred: Vec<String>,
     is_throttled: bool,
 }
 
 pub(super) async fn make(cx: &Arc<Context>, due: BTreeSet<String>) -> Result<Outcome> {
     let planning = cx.planning.lock().await;
     let (started, shared) = (Instant::now(), Arc::clone(cx));
-    let Answers { granted, denied, is_throttled } = cx.clock.compute(move || look(&shared, &due)).await?;
-    let mut outcome = Outcome { denied: Vec::new(), took: started.elapsed(), may_pass: is_throttled };
+    let Answers { granted, denied, deferred, is_throttled } = cx.clock.compute(move || look(&shared, &due)).await?;
+    let mut outcome = Outcome { denied: deferred, took: started.elapsed(), may_pass: is_throttled };
     let mut fail = |holder: &Holder, error: crate::Error| {
         warn!(gang = %holder.id, %error, "an attempt failed and will be made again");
         outcome.denied.push(holder.booking.clone());
@@ -68,22 +70,34 @@ fn look(cx: &Context, due: &BTreeSet<String>) -> Answers {
     let waiting =
         bookings.iter().filter(|it| due.contains(&it.gang.booking) && decide(&bookings, it, now) == Step::Attempt);
     let mut answers = Answers { is_throttled: !options.throttles.is_empty(), ..Answers::default() };
-    let mut names = Vec::new();
+    let policy = &cx.settings.policy;
+    let mut brakes = brake::all(&snapshot, policy.launch_backoff, now);
+    let (mut names, mut unbought, mut writes) = (Vec::new(), BTreeSet::new(), 0);
     for (booking, answer) in gang::answers(&snapshot, &catalog, &options, &bookings, waiting.collect()) {
-        match answer {
-            Err(denial) => answers.denied.push((Holder::of(booking), Entry::denied(booking, &denial))),
-            Ok(_) if names.len() + answers.granted.len() >= MOST_WRITES => break,
-            Ok(grant) => {
-                let entry = Entry::granted(booking, &grant, &names);
-                let claims = grant.plan.nodes.iter().enumerate().filter_map(|(rank, node)| {
-                    let purpose = provision::purpose(&snapshot, &catalog, node, now);
-                    let purpose = Purpose { rank, opening: Opening::Nominated, ..purpose };
-                    provision::claim_for(&snapshot, node, &purpose, cx.ids.number())
-                });
-                let claims: Vec<_> = claims.collect();
-                names.extend(claims.iter().map(ResourceExt::name_any));
-                answers.granted.push((Holder::of(booking), entry, claims));
+        let grant = match answer {
+            Ok(_) if writes >= MOST_WRITES => break,
+            Ok(grant) => grant,
+            Err(denial) => {
+                answers.denied.push((Holder::of(booking), Entry::denied(booking, &denial)));
+                continue;
             }
+        };
+        let purpose = |(rank, node)| {
+            (node, Purpose { rank, opening: Opening::Nominated, ..provision::purpose(&snapshot, &catalog, node, now) })
+        };
+        let nodes: Vec<_> = grant.plan.nodes.iter().enumerate().map(purpose).collect();
+        let claim = |(node, purpose): &(_, _)| provision::claim_for(&snapshot, *node, purpose, cx.ids.number());
+        let claims: Vec<_> = nodes.iter().filter_map(claim).collect();
+        let entry = Entry::granted(booking, &grant, &names);
+        names.extend(claims.iter().map(ResourceExt::name_any));
+
+        let counts_on_unbought = entry.attempt.iter().flat_map(|it| it.seats.keys()).any(|it| unbought.contains(it));
+        if counts_on_unbought || awaits_proof(booking, &nodes, &mut brakes, policy.unproven_price_limit) {
+            unbought.extend(claims.iter().map(ResourceExt::name_any));
+            answers.deferred.push(booking.gang.booking.clone());
+        } else {
+            writes += 1 + claims.len();
+            answers.granted.push((Holder::of(booking), entry, claims));
         }
     }
     answers

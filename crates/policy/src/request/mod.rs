@@ -5,16 +5,21 @@
 mod entry;
 mod retries;
 
-use std::time::Duration;
+use std::{collections::BTreeMap, time::Duration};
 
 use jiff::Timestamp;
 use tenon_api::{nodeclaim::LAUNCHED, provisioning_request::PROVISIONED};
 use tenon_model::{Attempt, Machine, ProvisioningRequest};
-use tenon_planner::gang::{Booking, Bookings};
+use tenon_planner::{
+    NewNode,
+    gang::{Booking, Bookings},
+};
 
 pub use self::{entry::Entry, retries::Retries};
 use crate::{
+    brake::{Brake, Wait},
     provision::Placements,
+    purpose::Purpose,
     time::{after, elapsed},
 };
 
@@ -112,6 +117,23 @@ fn pause(attempt: &Attempt, now: Timestamp) -> Option<Duration> {
     let after_failure = attempt.number.checked_sub(ATTEMPTS_WITHOUT_A_PAUSE).map(|times| doubled(AFTER_FAILURE, times));
     let after_disuse = attempt.unused.checked_sub(1).map(|times| doubled(AFTER_DISUSE, times));
     Some(elapsed(now, after(*given_up, after_failure.max(after_disuse)?))).filter(|left| !left.is_zero())
+}
+
+/// Counts a gang's new nodes against the price limit on unproven images, and tells whether a group must wait because that
+/// was reached before it. The limit never splits a gang. It does keep a hundred small groups from all trying a bad image.
+pub fn awaits_proof(
+    booking: &Booking<'_>,
+    nodes: &[(&NewNode, Purpose)],
+    brakes: &mut BTreeMap<String, Brake>,
+    price_limit: f64,
+) -> bool {
+    for (index, (node, purpose)) in nodes.iter().enumerate() {
+        let wait = brakes.get_mut(&node.pool).and_then(|brake| brake.admit(purpose, price_limit).err());
+        if index == 0 && booking.gang.request.is_none() && matches!(wait, Some(Wait::Proof { .. })) {
+            return true;
+        }
+    }
+    false
 }
 
 /// How long a booked node waits for a gang's pods to be pointed at it, once the first exists.

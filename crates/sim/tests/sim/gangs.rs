@@ -95,6 +95,16 @@ fn a_lost_node_is_replaced_in_the_gangs_zone() {
 }
 
 #[test]
+fn further_gangs_wait_until_the_first_has_proved_the_image() {
+    let sim = Sim::with(|setup| setup.settings.policy.unproven_price_limit = 0.6);
+    sim.apply(&pool("gpu", &[TYPE]));
+    ["a", "b"].into_iter().for_each(|name| sim.apply_all(&gang("coscheduling", &gpu_pod(name, 1), 2)));
+    sim.advance(minutes(1));
+    assert_eq!(sim.launches().len(), 2);
+    ["a", "b"].into_iter().for_each(|name| drop(sim.wait_ready(name, 2)));
+}
+
+#[test]
 fn a_volcano_job_gets_nodes_before_it_has_pods_and_is_not_supplied_again_and_again() {
     let sim = Sim::new();
     sim.apply(&merged(pool("gpu", &[TYPE]), json!({"spec": {"disruption": {"consolidateAfter": "30s"}}})));
