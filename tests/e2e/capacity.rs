@@ -111,7 +111,9 @@ async fn reserved_capacity_is_filled_first_and_left_when_it_ends() {
 
 #[tokio::test]
 async fn a_reservation_is_used_only_on_its_own_terms_and_never_blocks_the_fallback() {
-    let bed = setup().start().await;
+    // However slowly the test runs, reservations are not read again and launch templates are not swept.
+    let periods = ["SUBNET_REFRESH_INTERVAL", "AMI_REFRESH_INTERVAL", "SWEEP_INTERVAL"];
+    let bed = periods.into_iter().fold(setup(), |setup, period| setup.env(period, "1h")).start().await;
     let [dedicated, windows, placed, changed] = ["m6i.large", "m6i.large", "m6i.large", "c6i.xlarge"]
         .map(|name| bed.aws.add_reservation(name, "us-east-1b", 1));
     {
@@ -120,8 +122,9 @@ async fn a_reservation_is_used_only_on_its_own_terms_and_never_blocks_the_fallba
     }
     let terms = json!([{"tags": {"karpenter.sh/discovery": "demo"}}]);
     bed.apply_object(&class("default", json!({"capacityReservationSelectorTerms": terms}))).await;
-    let class =
-        bed.wait("ec2nodeclass", "default", |class| class.items("/status/capacityReservations").len() == 2).await;
+    let class = bed
+        .wait("ec2nodeclass", "default", |it| it.is("Ready") && it.items("/status/capacityReservations").len() == 2)
+        .await;
     let left_out = class.condition("CapacityReservationsReady").text("/message");
     assert!(left_out.contains(&format!("{windows}: it is for Windows")), "{left_out}");
     assert!(left_out.contains(&format!("{placed}: it is in placement group tight")), "{left_out}");
