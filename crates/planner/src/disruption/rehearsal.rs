@@ -18,6 +18,10 @@ use crate::{
 
 /// Every move saves money, so the rounds end. This only bounds the wait on a very large cluster with small budgets.
 const MOST_ROUNDS: usize = 200;
+/// Each round looks at every node, and the late ones gain little. So a large cluster gets fewer, though enough to halve it
+/// twice under the default budget.
+const MOST_NODES_IN_ALL_ROUNDS: usize = 20_000;
+const FEWEST_ROUNDS: usize = 14;
 
 #[derive(Clone, Debug, Default)]
 pub struct Rehearsal {
@@ -43,7 +47,7 @@ pub fn rehearse(snapshot: &Snapshot, catalog: &Catalog, options: &Options, setti
         conditions.for_each(|conditions| conditions.retain(|condition| condition.type_ != api::nodeclaim::DRIFTED));
     }
     rehearsal.price_before = fleet_price(snapshot, catalog, options);
-    for _ in 0..MOST_ROUNDS {
+    for _ in 0..(MOST_NODES_IN_ALL_ROUNDS / snapshot.nodes.len().max(1)).clamp(FEWEST_ROUNDS, MOST_ROUNDS) {
         let decision = decide(&rehearsal.snapshot, catalog, options, &settings);
         rehearsal.stays = decision.stays;
         rehearsal.is_at_rest = decision.moves.is_empty();

@@ -80,7 +80,9 @@ fn a_job_that_is_known_to_end_sooner_rides_on_a_node_that_must_stay() {
     let sim = cluster(|pool| pool);
     let limited = |pod, seconds: u32| merged(pod, json!({"spec": {"activeDeadlineSeconds": seconds}}));
     let p4d = run(&sim, limited(on_a100(gpu_pod("long", 1)), 86_400), days(1));
+    sim.advance(seconds(1));
     assert_eq!(run(&sim, limited(gpu_pod("short", 1), 600), minutes(5)).name(), p4d.name());
+    sim.advance(seconds(2));
     assert_eq!(type_of(&run(&sim, gpu_pod("unknown", 1), minutes(5))), SMALL);
 }
 

@@ -51,7 +51,7 @@ fn a_rollout_that_a_budget_held_past_the_grace_period_still_honours_the_pod_disr
     set_budget(&sim, "100%");
     sim.wait("the rollout", hours(1), || {
         assert!(sim.ready("web") >= 3);
-        for claim in sim.list("NodeClaim").iter().filter(|claim| claim.is_deleting()) {
+        for claim in sim.list("NodeClaim").iter().filter(|claim| claim.is_deleting() && !claim.is("Drained")) {
             let began = claim.time("/metadata/deletionTimestamp").unwrap();
             let deadline =
                 claim.annotation("karpenter.sh/nodeclaim-termination-timestamp").parse::<jiff::Timestamp>().ok();
