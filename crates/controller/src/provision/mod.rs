@@ -174,7 +174,7 @@ impl Provisioner {
             if !self.struck.contains(&claim.name) {
                 let node = claim.node_name().unwrap_or_default();
                 let cause = format!("Node {node} joined, but the pods that it was bought for cannot run on it");
-                strike(cx, claim, "PodsNotBound", &cause).await;
+                strike(cx, claim, tenon_policy::brake::PODS_NOT_BOUND, &cause).await;
                 self.struck.insert(claim.name.clone());
             }
         }

@@ -6,7 +6,7 @@ use itertools::Itertools;
 use tenon_api::{keys, nodepool::ConsolidationPolicy};
 use tenon_model::{CapacityType, Pod, Price};
 
-use super::{Move, Reason, Settings, Stay, candidates::Candidate};
+use super::{Move, Reason, Settings, Stay, candidates::Candidate, stages::moves_in_any_order};
 use crate::{
     diagnose, launch,
     provision::placements,
@@ -16,6 +16,9 @@ use crate::{
 
 /// No move is worth its evictions for less than this, a tenth of a cent an hour.
 const LEAST_SAVING: Price = Price::from_micros(1_000);
+/// Evicted pods with rules over zones often land otherwise than planned, and the nodes that they then need cost about
+/// this share more.
+const LEAST_UNSURE_SAVING: f64 = 0.3;
 /// Under the policy `Balanced`, a move's share of its pool's price must be this part of its share of the pool's pods.
 const BALANCE: f64 = 0.5;
 
@@ -69,7 +72,9 @@ impl<'t, 'a> Trial<'t, 'a> {
     /// Replaces the targets if that saves enough.
     pub(super) fn consolidate(&self, totals: PoolTotals) -> Result<Success, Stay> {
         let (scene, price) = (self.scene, self.price());
-        let ceiling = price.saturating_sub(price.times(self.settings.least_saving).max(LEAST_SAVING));
+        let is_sure = self.targets.iter().all(|target| moves_in_any_order(scene, target));
+        let least_saving = self.settings.least_saving.max(if is_sure { 0.0 } else { LEAST_UNSURE_SAVING });
+        let ceiling = price.saturating_sub(price.times(least_saving).max(LEAST_SAVING));
         let is_from_spot = self.targets.iter().all(|target| target.is_spot());
         let mut buyable = scene.sites.all_offers.clone();
         if is_from_spot && !self.settings.spot_to_spot {
