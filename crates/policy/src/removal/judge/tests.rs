@@ -220,3 +220,32 @@ fn a_fifth_of_a_pool_rounded_up_may_be_repaired_whatever_the_signal() {
         assert_eq!(cluster.at(1800)[..2], expected, "beside {well} healthy nodes");
     }
 }
+
+#[test]
+fn a_move_is_dropped_if_its_node_was_booked_during_the_search() {
+    let basis = Cluster::with_budget("100%").with(plain(), plain(), None).0;
+    let attempt = json!({"version": 1, "number": 1, "stands": true, "seats": {"n0": [1]}});
+    let request = json!({
+        "metadata": {"name": "job", "uid": "u", "annotations": {keys::ATTEMPT: attempt.to_string()}},
+        "spec": {"provisioningClassName": "best-effort-atomic-scale-up.autoscaling.x-k8s.io", "podSets": []},
+    });
+    let request = tenon_model::ProvisioningRequest::convert(&serde_json::from_value(request).unwrap()).unwrap();
+    let mut booked = basis.clone();
+    booked.insert(request.key.clone(), request);
+
+    for (current, left) in [(&basis, 1), (&booked, 0)] {
+        let record = json!({
+            "version": 1, "id": "move", "cause": "Empty", "started": at(0), "members": ["n0"],
+            "replacements": [], "targets": [], "overdue": false, "pods": [],
+        });
+        let mut moves = vec![Move {
+            record: serde_json::from_value(record).unwrap(),
+            members: vec![(Arc::clone(&basis.node_claims["n0"]), BTreeSet::new())],
+            launch: Vec::new(),
+            budget: Some(Reason::Empty),
+            is_rationed: false,
+        }];
+        admit(&mut moves, &basis, current, &Catalog::of([], [].into()), at(0));
+        assert_eq!(moves.len(), left);
+    }
+}
