@@ -73,5 +73,8 @@ pub(super) fn group(set: Option<&LeaderWorkerSet>, pods: &[&Arc<Pod>]) -> Group 
     // With no worker to go by, waiting for one could be waiting for ever.
     let has_worker = pods.iter().any(|pod| pod.labels.get(WORKER_INDEX).is_some_and(|index| index != "0"));
     let group = Group { topology: Topology::of_keys(noted(EXCLUSIVE_TOPOLOGY), None), ..Group::default() };
-    sized(group, size.filter(|_| has_worker).unwrap_or(pods.len()), None, None)
+    match size.filter(|_| has_worker) {
+        Some(size) => sized(group, size, None, None),
+        None => Group { minimum: pods.iter().filter(|pod| pod.is_active() && !pod.gated).count(), ..group },
+    }
 }
