@@ -64,6 +64,9 @@ async fn gangs_get_all_their_nodes_or_none_from_an_api_that_is_installed_late() 
         bed.wait("customresourcedefinition", crd.name(), |crd| crd.is("Established")).await;
     }
     bed.apply_object(&of_volcano("Queue", "research", json!({"capability": {"nvidia.com/gpu": 2}}))).await;
+    // Each CRD is noticed by itself. The complaint about a later Queue shows that the first has been read.
+    bed.apply_object(&of_volcano("Queue", "unreadable", json!({"capability": {"cpu": "lots"}}))).await;
+    eventually("queues are watched", async || bed.controller.log().contains("volcano.sh/unreadable")).await;
 
     submit(&bed, "greedy", json!({"minMember": 4, "queue": "research"})).await;
     submit(&bed, "malformed", json!({"minMember": "four"})).await;
