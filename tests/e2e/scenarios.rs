@@ -20,7 +20,8 @@ enum Step {
     Patch(&'static str, &'static str, Value),
     Delete(&'static str, &'static str),
     SellOut(&'static str, &'static str),
-    /// Waits until an app has this many pods, all ready, there are this many nodes, and this many have been launched.
+    /// Waits until an app has this many pods, all ready, there are this many nodes and no other instance, and
+    /// this many have been launched.
     Settle {
         app: &'static str,
         pods: usize,
@@ -71,8 +72,10 @@ fn simulated(steps: &[Step]) -> Outcome {
             Delete(kind, name) => sim.delete(kind, name),
             SellOut(types, zone) => sim.sell_out(types, zone),
             Settle { app, pods, nodes, launches } => {
-                let counts = || (sim.list("Node").len(), sim.launches().len());
-                sim.wait(app, minutes(60), || counts() == (nodes, launches) && all_ready(&list("Pod"), app, pods));
+                let counts = || (sim.list("Node").len(), sim.machines().len(), sim.launches().len());
+                sim.wait(app, minutes(60), || {
+                    counts() == (nodes, nodes, launches) && all_ready(&list("Pod"), app, pods)
+                });
             }
         }
     }
@@ -91,7 +94,8 @@ async fn real(steps: &[Step]) -> Outcome {
             SellOut(types, zone) => bed.aws.sell_out(types, zone),
             Settle { app, pods, nodes, launches } => {
                 eventually(&format!("{app} settles"), async || {
-                    (bed.list("nodes").await.len(), bed.aws.launches().len()) == (nodes, launches)
+                    (bed.list("nodes").await.len(), bed.aws.instances().len(), bed.aws.launches().len())
+                        == (nodes, nodes, launches)
                         && all_ready(&bed.list("pods").await, app, pods)
                 })
                 .await;
