@@ -45,11 +45,13 @@ async fn the_release_s_interface_is_still_offered_and_its_instances_are_known_by
 
     // Only an instance that the controller knows for its own is ended as an orphan.
     let (state, own) = (serde_json::from_str::<Value>(&project_file(STATE)).unwrap(), bed.aws.instances().remove(0));
+    let untagged = bed.aws.launch_copy(&own, Default::default());
     for instance in state.items("/instances") {
         bed.aws.launch_copy(&own, serde_json::from_value(instance["tags"].clone()).unwrap());
     }
-    assert!(bed.aws.launches().len() > 1);
-    assert_eq!(bed.aws.wait_instances(1).await[0].id, own.id);
+    assert!(bed.aws.launches().len() > 2);
+    let left: Vec<_> = bed.aws.wait_instances(2).await.into_iter().map(|instance| instance.id).collect();
+    assert_eq!(left, [own.id, untagged]);
 }
 
 /// One line for each command, flag, variable, field of JSON output, field of a CRD, chart value and metric.
