@@ -68,8 +68,9 @@ async fn end(cx: &Context, suspects: Vec<&Instance>) -> Result<()> {
     // Searched as text, so that a NodeClaim that we cannot decode still protects its instance.
     let Some(claims) = cache::list_json(cx.api.client(), "NodeClaim").await? else { return Ok(()) };
     let is_named = |word: &str| claims.iter().any(|claim| claim.contains(word));
-    let orphans =
-        suspects.into_iter().filter(|it| !is_named(&it.id) && !it.launch_token.as_deref().is_some_and(is_named));
+    let orphans = suspects
+        .into_iter()
+        .filter(|it| !is_named(&format!("/{}", it.id)) && !it.launch_token.as_deref().is_some_and(is_named));
     futures::future::join_all(orphans.map(|instance| end_one(cx, instance))).await.into_iter().collect()
 }
 
