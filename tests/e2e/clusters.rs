@@ -171,6 +171,7 @@ async fn older_crds_prune_what_they_do_not_know_and_a_missing_one_may_come_later
     stays("what was pruned is not written again and again", 6, async || writes() == settled).await;
 
     bed.apply(&project_file("charts/tenon/crds/autoscaling.x-k8s.io_provisioningrequests.yaml")).await;
+    bed.wait("customresourcedefinition", "provisioningrequests.autoscaling.x-k8s.io", |it| it.is("Established")).await;
     ask_atomic(&bed, "late", &cpu_pod("job"), 2).await;
     provisioned(&bed, "late").await;
     assert!(bed.aws.launches().len() > 1);
