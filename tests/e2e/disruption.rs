@@ -235,7 +235,8 @@ async fn a_new_image_rolls_out_within_budget_across_a_crash_and_waits_for_a_job(
     bed.wait_all_bound("app=web", 2).await;
     bed.wait_event(jobs_node.name(), "Drifted: AMIDrift").await;
     bed.wait_event(jobs_node.name(), "pod default/job runs on a GPU").await;
-    assert_eq!(bed.get("node", jobs_node.name()).await["spec"]["unschedulable"], true);
+    // The cordon uses the budget, so it comes once the last of the others has gone.
+    bed.wait("node", jobs_node.name(), |node| node["spec"]["unschedulable"] == true).await;
     assert_eq!(bed.get("pod", "job").await.node_name(), Some(jobs_node.name()));
 
     bed.delete("pod", "job").await;
