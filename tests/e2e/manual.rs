@@ -12,7 +12,7 @@ const NOT_REASONS: &str = "
     NodePool NodePools PersistentVolumeClaim PodDisruptionBudget PodTemplate ProvisioningRequest ReplicaSet ResourceClaim
     ResourceClaimTemplate ResourceSlice RuntimeClass StatefulSet StorageClass PersistentVolume PriorityClass
     NoExecute NoSchedule PascalCase UnschedulablePod NodeConfig DoesNotExist ClusterPolicy RoomFreed NvidiaXID
-    AmazonEC2 ErrImageNeverPull DryRunOperation EntityAlreadyExists OnDemand UnfulfillableCapacity
+    RebootInstances AmazonEC2 ErrImageNeverPull DryRunOperation EntityAlreadyExists OnDemand UnfulfillableCapacity
     AcceleratedHardwareReady ContainerRuntimeReady KernelReady NetworkingReady StorageReady
     EventStatus InstanceStatus SystemStatus";
 
