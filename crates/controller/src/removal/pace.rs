@@ -15,6 +15,8 @@ const BUSY_FACTOR: u32 = 5;
 /// With no change at all, only time can bring a move about: a budget's window opens, or a protection runs out.
 const IDLE_FACTOR: u32 = 1000;
 const SHORTEST_IDLE: Duration = Duration::from_secs(30);
+/// Where time has no bearing on why any node stays.
+const SHORTEST_IDLE_AT_REST: Duration = Duration::from_mins(5);
 const LONGEST_IDLE: Duration = Duration::from_hours(1);
 const LONGEST_IDLE_IF_HELD: Duration = Duration::from_mins(5);
 /// Searches that find nothing get a fiftieth of a core, once they have used this much.
@@ -78,7 +80,13 @@ impl Pace {
             stay => matches!(stay, Stay::Budget(_) | Stay::Kept(_)),
         };
         let longest = if found.stays.values().any(is_held) { LONGEST_IDLE_IF_HELD } else { LONGEST_IDLE };
-        let idle = after(now, took.saturating_mul(IDLE_FACTOR).clamp(SHORTEST_IDLE, longest));
+        let is_timeless = |stay: &Stay| match stay {
+            Stay::Protected { protection, .. } => protection.is_work(),
+            stay => matches!(stay, Stay::NoSaving(_) | Stay::Static | Stay::NeverConsolidated | Stay::OnlyWhenEmpty),
+        };
+        let is_at_rest = !has_moves && self.terms.is_empty() && found.stays.values().all(is_timeless);
+        let shortest = if is_at_rest { SHORTEST_IDLE_AT_REST } else { SHORTEST_IDLE };
+        let idle = after(now, took.saturating_mul(IDLE_FACTOR).clamp(shortest, longest));
         let waits = found.stays.values().filter_map(|stay| match stay {
             Stay::Unsettled(end) | Stay::Adopted(end) => Some(*end),
             _ => None,

@@ -2,7 +2,7 @@
 
 use std::sync::Arc;
 
-use tenon_sim::{Fault, Object, Sim, Value, hours, json, manifests::*, minutes};
+use tenon_sim::{Fault, Object, Sim, Value, hours, json, manifests::*, minutes, seconds};
 
 use crate::removal::{cordoned, serve, train, with_budget};
 
@@ -36,6 +36,8 @@ fn a_node_is_rebooted_twice_and_then_replaced() {
         sim.throughout("the fault is tolerated", minutes(9), || !sim.claim_of(node.name()).is("Rebooting"));
         sim.wait("the reboot", minutes(5), || sim.machine(node.name()).reboots.len() == reboots);
         assert!(sim.get("Node", node.name()).has_taint("karpenter.sh/rebooting"));
+        // Killed before it has noted the call, it would repeat it, rather than risk having made none.
+        sim.advance(seconds(1));
         sim.kill();
         sim.start();
         set_gpus(&sim, &node, "True", "NvidiaGPUIsReady");
