@@ -86,7 +86,7 @@ fn look(cx: &Context, due: &BTreeSet<String>) -> Answers {
             (node, Purpose { rank, opening: Opening::Nominated, ..provision::purpose(&snapshot, &catalog, node, now) })
         };
         let nodes: Vec<_> = grant.plan.nodes.iter().enumerate().map(purpose).collect();
-        let claim = |(node, purpose): &(_, _)| provision::claim_for(&snapshot, node, purpose, cx.ids.number());
+        let claim = |&(node, ref purpose): &(_, _)| provision::claim_for(&snapshot, node, purpose, cx.ids.number());
         let claims: Vec<_> = nodes.iter().filter_map(claim).collect();
         let entry = Entry::granted(booking, &grant, &names);
         names.extend(claims.iter().map(ResourceExt::name_any));
