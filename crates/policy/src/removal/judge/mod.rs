@@ -124,6 +124,7 @@ impl<'a> Judgement<'a> {
     pub fn closed(&self, stays: &BTreeMap<String, Stay>, moves: &[Move]) -> BTreeSet<&'a str> {
         let moving: BTreeSet<_> = moves.iter().flat_map(|it| &it.record.members).collect();
         let (mut allowances, mut closed, mut waiting) = (self.allowances.clone(), BTreeSet::new(), Vec::new());
+        let mut forced = Vec::new();
         for case in &self.cases {
             let (name, was_closed) = (&case.review.claim.name, case.is_closed());
             let is_closed = match &case.ruling {
@@ -135,8 +136,10 @@ impl<'a> Judgement<'a> {
                 None => false,
                 Some(Ruling::Remove(_) | Ruling::Reboot(_)) => was_closed,
                 // Whatever the budget, a job that started there now would be cut short.
-                Some(ruling) if ruling.wish().deadline.is_some() && !ruling.is_on_its_own_clock() => true,
-                Some(Ruling::Wait { wish, .. }) if wish.cause.budget().is_none() => true,
+                Some(ruling) if ruling.is_beyond_budgets() => {
+                    forced.push(case);
+                    true
+                }
                 Some(Ruling::Wait { wish, .. }) => {
                     waiting.push((case, wish.cause.budget()));
                     false
@@ -156,6 +159,10 @@ impl<'a> Judgement<'a> {
         let since = |case: &Case<'_>| case.review.claim.time(keys::WAITING_SINCE).unwrap_or(Timestamp::MAX);
         waiting.sort_by_key(|(case, _)| (!case.is_closed(), since(case)));
         for (case, budget) in waiting {
+            // Nodes that no budget could keep open still use it up, though they reopen no other.
+            if !case.is_closed() {
+                forced.drain(..).for_each(|forced| forced.spend(&mut allowances));
+            }
             // Were two nodes of one PodDisruptionBudget to run out of time together, it would be broken twice over.
             let is_next = match &case.ruling {
                 Some(Ruling::Wait { pod, protection, .. }) if protection.is_budget() => {

@@ -249,3 +249,12 @@ fn a_move_is_dropped_if_its_node_was_booked_during_the_search() {
         assert_eq!(moves.len(), left);
     }
 }
+
+#[test]
+fn a_node_that_is_closed_for_its_age_uses_the_budget_but_reopens_no_other() {
+    for (node, expected) in [(plain(), "Wait"), (closed(), "Wait, closed")] {
+        let expired = json!({"spec": {"expireAfter": "100s"}});
+        let cluster = Cluster::with_budget("1").with(expired, closed(), job()).with(drifted(None), node, job());
+        assert_eq!(cluster.at(5000), ["Wait, closed", expected]);
+    }
+}
