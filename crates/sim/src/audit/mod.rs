@@ -120,9 +120,13 @@ impl World {
             || machine.reclaimed_at.is_some()
             || machine.instance.reservation.is_some()
             || self.audit.deleted_by_others.contains(&machine.instance.id)
-            || protection::expiry(&claim).is_some_and(|expiry| expiry <= self.now)
+            || self.has_expired(machine)
             || pool["spec"]["replicas"].as_u64().is_some_and(|replicas| size > replicas)
             || (was_bought_in_vain && is_unused())
+    }
+
+    fn has_expired(&self, machine: &Machine) -> bool {
+        self.claim_of(machine).and_then(|claim| protection::expiry(&claim)).is_some_and(|expiry| expiry <= self.now)
     }
 
     /// For the reason that the budgets are most generous to. Those with a schedule are not counted on.
@@ -151,7 +155,12 @@ impl World {
         let is_chosen =
             |it: &&Machine| self.audit.leaving.get(&it.instance.id).is_some_and(|(_, is_chosen)| *is_chosen);
         let running = self.ec2.live().filter(|machine| machine.pool == pool && machine.ended_at.is_none());
-        let leaving: Vec<_> = running.filter(is_chosen).map(|machine| machine.node.clone()).collect();
+        // One that has since expired would stay closed whatever the budget.
+        let leaving: Vec<_> = running
+            .filter(is_chosen)
+            .filter(|machine| !self.has_expired(machine))
+            .map(|machine| machine.node.clone())
+            .collect();
         if leaving.len() as i64 > allowed {
             self.violation(format_args!(
                 "the budget of pool {pool} allows {allowed}, and {leaving:?} are being disrupted"
