@@ -110,14 +110,14 @@ fn about<'a, T: Stored>(
     key: &T::Key,
     explain: fn(&View<'a>, &T) -> Explanation,
 ) -> anyhow::Result<(ObjectRef, Explanation)> {
-    let (object, table) = (key.refer(T::KIND), T::table(view.snapshot));
-    let explanation = match (table.get(key), view.snapshot.unusable.get(&object)) {
+    let object = key.refer(T::KIND);
+    let explanation = match (T::get(view.snapshot, key), view.snapshot.unusable.get(&object)) {
         (Some(found), _) => explain(view, found),
         (None, Some(fault)) => {
             Explanation::new("Unusable", format!("Tenon cannot read it, and leaves it out: {fault}"))
         }
         (None, None) => {
-            let others: Vec<_> = table.keys().map(ToString::to_string).collect();
+            let others: Vec<_> = T::keys(view.snapshot).map(ToString::to_string).collect();
             let elsewhere =
                 others.iter().map(String::as_str).find(|other| other.ends_with(&format!("/{}", object.name)));
             let near =

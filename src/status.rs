@@ -99,9 +99,7 @@ async fn status(args: &Args) -> anyhow::Result<Status> {
     let ((catalog, warnings), serves_dra) = tokio::join!(live.catalog(&snapshot, &args.cluster), live.serves_dra());
     let view = View::new(&snapshot, &catalog, &live.settings.policy, serves_dra);
     let costs = cost::nodes(&snapshot, &catalog);
-    let pods =
-        snapshot.pods.values().filter_map(|pod| Some((pod.node_name.as_deref()?, Arc::clone(pod)))).into_group_map();
-    let node = |cost: &NodeCost<'_>| Node::of(&view, cost, pods.get(cost.machine.name()).map_or(&[], Vec::as_slice));
+    let node = |cost: &NodeCost<'_>| Node::of(&view, cost, snapshot.residents(&cost.machine).all());
     let pools = snapshot.node_pools.values().filter(|pool| pool.is_managed());
     Ok(Status {
         node_pools: pools.map(|pool| Pool::of(&view, pool, &costs)).collect(),

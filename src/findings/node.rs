@@ -33,11 +33,10 @@ pub(crate) fn explain_node(view: &View<'_>, node: &Node) -> Explanation {
 }
 
 fn explain(view: &View<'_>, machine: Machine<'_>) -> Explanation {
-    let is_on_it = |pod: &&Arc<Pod>| pod.node_name.as_deref() == Some(machine.name());
-    let pods: Vec<_> = view.snapshot.pods.values().filter(is_on_it).cloned().collect();
+    let pods = view.snapshot.pods.on(machine.name()).all();
     let work: Vec<_> = pods.iter().filter(|pod| is_work(pod)).map(|pod| &pod.key).collect();
     let work = (!work.is_empty()).then(|| format!("it runs {}", words::pods(work)));
-    state(view, machine, &pods).with(cordons(view, machine)).with(identity(machine)).with(work)
+    state(view, machine, pods).with(cordons(view, machine)).with(identity(machine)).with(work)
 }
 
 /// What a machine waits for, or why it stays. `pods` are those on it.

@@ -218,10 +218,10 @@ impl Store {
                 }
             };
             for (key, source) in &mut self.unadmitted {
-                if let Some(pod) = self.snapshot.pods.get_mut(key).map(Arc::make_mut) {
+                self.snapshot.pods.edit(key, |pod| {
                     apply(key, source, pod);
                     self.interner.intern(pod);
-                }
+                });
             }
             for ((_, key), (workload, _)) in &mut self.workloads.0 {
                 apply(key, &mut workload.template, &mut workload.prototype);

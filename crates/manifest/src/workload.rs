@@ -176,7 +176,7 @@ impl Workload {
                 pod.volume_claims.push(claim_key.name.clone());
                 snapshot.volume_claims.entry(claim_key).or_insert_with(|| Arc::clone(claim));
             }
-            snapshot.pods.insert(key, Arc::new(pod));
+            snapshot.pods.insert(Arc::new(pod));
         }
     }
 }

@@ -9,7 +9,7 @@ pub mod page;
 
 use std::{
     collections::{BTreeMap, HashMap, HashSet},
-    sync::atomic::AtomicU64,
+    sync::{Arc, atomic::AtomicU64},
     time::Duration,
 };
 
@@ -105,7 +105,7 @@ pub struct Metrics {
     writers: Mutex<Vec<Writer>>,
 }
 
-type Writer = Box<dyn Fn(&mut Page) + Send>;
+type Writer = Arc<dyn Fn(&mut Page) + Send + Sync>;
 type Families<F> = Mutex<HashMap<&'static str, F>>;
 
 impl Metrics {
@@ -156,18 +156,26 @@ impl Metrics {
     }
 
     /// Adds metrics that are worked out at each scrape.
-    pub fn on_scrape(&self, write: impl Fn(&mut Page) + Send + 'static) {
-        self.writers.lock().push(Box::new(write));
+    pub fn on_scrape(&self, write: impl Fn(&mut Page) + Send + Sync + 'static) {
+        self.writers.lock().push(Arc::new(write));
     }
 
     /// Everything, in the OpenMetrics text format.
     pub fn encode(&self) -> Result<String, std::fmt::Error> {
-        let mut page = Page::default();
-        self.writers.lock().iter().for_each(|write| write(&mut page));
-        self.summaries.lock().iter().for_each(|((name, help), summary)| summary.write(&mut page, name, help));
-        let mut body = page.into();
-        text::encode(&mut body, &self.registry.lock())?;
-        Ok(body)
+        let (sender, parts) = std::sync::mpsc::channel();
+        self.write_to(move |part| drop(sender.send(part)))?;
+        Ok(parts.into_iter().collect())
+    }
+
+    /// The same, in parts. `sink` may block, since no lock is held while it runs.
+    pub fn write_to(&self, sink: impl FnMut(String) + 'static) -> std::fmt::Result {
+        let (mut page, writers) = (Page::new(sink), self.writers.lock().clone());
+        writers.iter().for_each(|write| write(&mut page));
+        let summaries = self.summaries.lock().clone();
+        summaries.iter().for_each(|((name, help), summary)| summary.write(&mut page, name, help));
+        text::encode(&mut page.text, &self.registry.lock())?;
+        page.flush();
+        Ok(())
     }
 
     fn family<F: Metric + Clone>(&self, families: &Families<F>, about: &Description, new: impl FnOnce() -> F) -> F {

@@ -7,14 +7,13 @@ use std::{
     time::Duration,
 };
 
-/// Text in the OpenMetrics format.
-#[derive(Default)]
-pub struct Page(String);
+/// On a large cluster the whole text would take more memory than all else, so it is passed on in parts of this size.
+const PART_BYTES: usize = 64 << 10;
 
-impl From<Page> for String {
-    fn from(page: Page) -> Self {
-        page.0
-    }
+/// Text in the OpenMetrics format.
+pub struct Page {
+    pub(super) text: String,
+    sink: Box<dyn FnMut(String)>,
 }
 
 /// The labels of one series, already spelled out.
@@ -26,20 +25,29 @@ impl Series {
         labels.into_iter().fold(Self::default(), |series, (name, value)| series.with(name, value))
     }
 
+    /// Any text is safe as a value.
     #[must_use]
     pub fn with(mut self, name: &str, value: &str) -> Self {
-        let separator = if self.0.is_empty() { "" } else { "," };
-        self.0.extend([separator, name, "=\"", &escape(value), "\""]);
+        self.0.extend([if self.0.is_empty() { "" } else { "," }, name, "=\""]);
+        if value.bytes().any(|byte| matches!(byte, b'\\' | b'"' | b'\n')) {
+            self.0.push_str(&value.replace('\\', r"\\").replace('"', "\\\"").replace('\n', r"\n"));
+        } else {
+            self.0.push_str(value);
+        }
+        self.0.push('"');
         self
     }
 }
 
-/// Makes any text safe as a label's value.
-fn escape(value: &str) -> String {
-    value.replace('\\', r"\\").replace('"', "\\\"").replace('\n', r"\n")
-}
-
 impl Page {
+    pub(super) fn new(sink: impl FnMut(String) + 'static) -> Self {
+        Self { text: String::new(), sink: Box::new(sink) }
+    }
+
+    pub(super) fn flush(&mut self) {
+        (self.sink)(std::mem::replace(&mut self.text, String::with_capacity(2 * PART_BYTES)));
+    }
+
     /// Opens a family. Its samples must follow before the next is opened.
     pub fn gauge(&mut self, name: &str, help: &str) {
         self.family(name, help, "gauge");
@@ -48,19 +56,22 @@ impl Page {
     pub fn sample(&mut self, name: &str, series: &Series, value: f64) {
         let (open, close) = if series.0.is_empty() { ("", "") } else { ("{", "}") };
         // Writing to a string cannot fail.
-        writeln!(self.0, "{name}{open}{}{close} {value}", series.0).ok();
+        writeln!(self.text, "{name}{open}{}{close} {value}", series.0).ok();
+        if self.text.len() >= PART_BYTES {
+            self.flush();
+        }
     }
 
     fn family(&mut self, name: &str, help: &str, kind: &str) {
-        writeln!(self.0, "# HELP {name} {help}.\n# TYPE {name} {kind}").ok();
+        writeln!(self.text, "# HELP {name} {help}.\n# TYPE {name} {kind}").ok();
     }
 }
 
 /// Durations, with quantiles over the latest few.
-#[derive(Default)]
+#[derive(Clone, Default)]
 pub(super) struct Quantiles(BTreeMap<Series, Samples>);
 
-#[derive(Default)]
+#[derive(Clone, Default)]
 struct Samples {
     latest: VecDeque<f64>,
     sum: f64,
@@ -100,17 +111,17 @@ mod tests {
 
     #[test]
     fn a_label_stays_text() {
-        let mut page = Page::default();
+        let mut page = Page::new(drop);
         page.sample("m", &Series::of([("a", "\"} 1\n\\"), ("b", "")]), 2.0);
-        assert_eq!(page.0, "m{a=\"\\\"} 1\\n\\\\\",b=\"\"} 2\n");
+        assert_eq!(page.text, "m{a=\"\\\"} 1\\n\\\\\",b=\"\"} 2\n");
     }
 
     #[test]
     fn quantiles_forget_old_samples_and_totals_do_not() {
-        let (mut summary, mut page) = (Quantiles::default(), Page::default());
+        let (mut summary, mut page) = (Quantiles::default(), Page::new(drop));
         (1..=1000).for_each(|seconds| summary.observe(Series::default(), Duration::from_secs(seconds)));
         summary.write(&mut page, "m", "");
-        let values: Vec<_> = page.0.lines().skip(2).filter_map(|line| line.split(' ').nth(1)).collect();
+        let values: Vec<_> = page.text.lines().skip(2).filter_map(|line| line.split(' ').nth(1)).collect();
         assert_eq!(values, ["501", "750", "950", "995", "1000", "500500", "1000"]);
     }
 }

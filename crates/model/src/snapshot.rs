@@ -1,7 +1,8 @@
 //! Everything that is known of a cluster at one moment.
 
 use std::{
-    collections::{BTreeMap, BTreeSet, HashMap},
+    cell::LazyCell,
+    collections::{BTreeMap, BTreeSet},
     sync::Arc,
 };
 
@@ -9,12 +10,13 @@ use k8s_openapi::{
     api::{apps, core, node, policy, resource, scheduling, storage},
     apimachinery::pkg::apis::meta::v1::ObjectMeta,
 };
+use rustc_hash::{FxBuildHasher, FxHashMap};
 use tenon_api as api;
 
 use crate::{
     AttachLimits, CapacityBuffer, DaemonSet, FleetLimit, Invalid, LimitRange, Namespace, Node, NodeClaim, NodeClass,
-    NodeOverlay, NodePool, ObjectKey, ObjectRef, Pod, PodBudget, PodTemplate, PriorityClass, ProvisioningRequest,
-    RuntimeClass, Scalable, StorageClass, Table, Volume, VolumeAttachment, VolumeClaim, device,
+    NodeOverlay, NodePool, ObjectKey, ObjectRef, Pod, PodBudget, PodTemplate, Pods, PriorityClass, ProvisioningRequest,
+    Residents, RuntimeClass, Scalable, StorageClass, Table, Volume, VolumeAttachment, VolumeClaim, device,
     gang::{GangState, coscheduling, kai, kubeflow, kubernetes, kueue, leader_worker_set, volcano},
     meta::name_of,
 };
@@ -22,7 +24,7 @@ use crate::{
 /// A clone is cheap, since it shares the tables.
 #[derive(Clone, Debug, Default)]
 pub struct Snapshot {
-    pub pods: Table<ObjectKey, Pod>,
+    pub pods: Pods,
     pub nodes: Table<String, Node>,
     pub daemon_sets: Table<ObjectKey, DaemonSet>,
     pub namespaces: Table<String, Namespace>,
@@ -81,45 +83,42 @@ impl Snapshot {
         if !self.unusable.is_empty() {
             self.unusable.remove(&key.refer(T::KIND));
         }
-        T::table_mut(self).insert(key, Arc::new(value));
+        T::put(self, key, Arc::new(value));
     }
 
     /// Forgets an object, usable or not.
     pub fn remove<T: Stored>(&mut self, key: &T::Key) -> Option<Arc<T>> {
         self.unusable.remove(&key.refer(T::KIND));
-        T::table_mut(self).remove(key)
+        T::take(self, key)
     }
 
     /// Notes that an object exists but cannot be used, in place of any earlier reading of it.
     pub fn reject<T: Stored>(&mut self, key: &T::Key, fault: Invalid) {
-        T::table_mut(self).remove(key);
+        T::take(self, key);
         self.unusable.insert(key.refer(T::KIND), fault);
     }
 
     /// Pairs NodeClaims with their Nodes. Claims come first, by name, and then the Nodes that have none.
     pub fn machines(&self) -> Vec<Machine<'_>> {
-        let by_provider_id: HashMap<&str, &Node> =
-            self.nodes.values().filter_map(|node| Some((node.provider_id.as_deref()?, &**node))).collect();
-        let mut unclaimed: BTreeMap<&str, &Node> = self.nodes.values().map(|n| (n.name.as_str(), &**n)).collect();
+        let mut unclaimed: Vec<_> = self.nodes.values().map(|node| Some(&**node)).collect();
+        let ids = self.nodes.values().enumerate().filter_map(|(at, node)| Some((node.provider_id.as_deref()?, at)));
+        let mut by_provider_id = FxHashMap::with_capacity_and_hasher(unclaimed.len(), FxBuildHasher);
+        by_provider_id.extend(ids);
+        let names = LazyCell::new(|| Vec::from_iter(self.nodes.keys().map(String::as_str)));
         let mut machines: Vec<_> = (self.node_claims.values())
             .map(|claim| {
-                let by_id = claim.provider_id().and_then(|id| Some(by_provider_id.get(id)?.name.as_str()));
-                Machine { claim: Some(claim), node: by_id.or(claim.node_name()).and_then(|n| unclaimed.remove(n)) }
+                let by_id = claim.provider_id().and_then(|id| by_provider_id.get(id).copied());
+                let at = by_id.or_else(|| claim.node_name().and_then(|name| names.binary_search(&name).ok()));
+                Machine { claim: Some(claim), node: at.and_then(|at| unclaimed[at].take()) }
             })
             .collect();
-        machines.extend(unclaimed.into_values().map(|node| Machine { claim: None, node: Some(node) }));
+        machines.extend(unclaimed.into_iter().flatten().map(|node| Machine { claim: None, node: Some(node) }));
         machines
     }
 
-    /// The pods that take up room, by the name of their node.
-    pub fn pods_by_node(&self) -> HashMap<&str, Vec<&Pod>> {
-        let mut by_node: HashMap<&str, Vec<&Pod>> = HashMap::new();
-        for pod in self.pods.values().filter(|pod| !pod.is_finished()) {
-            if let Some(node) = &pod.node_name {
-                by_node.entry(node).or_default().push(pod);
-            }
-        }
-        by_node
+    /// The pods that are bound to a machine's Node.
+    pub fn residents(&self, machine: &Machine<'_>) -> &Residents {
+        machine.node.map_or(Residents::none(), |node| self.pods.on(&node.name))
     }
 
     /// The PodDisruptionBudgets that select a pod. The Eviction API refuses a pod that has several.
@@ -172,8 +171,36 @@ pub trait Stored: Sized + Send + Sync + 'static {
     type Key: Key;
 
     fn convert(source: &Self::Source) -> Result<Self, Invalid>;
-    fn table(snapshot: &Snapshot) -> &Table<Self::Key, Self>;
-    fn table_mut(snapshot: &mut Snapshot) -> &mut Table<Self::Key, Self>;
+    fn get<'a>(snapshot: &'a Snapshot, key: &Self::Key) -> Option<&'a Arc<Self>>;
+    fn keys(snapshot: &Snapshot) -> impl Iterator<Item = &Self::Key>;
+    fn put(snapshot: &mut Snapshot, key: Self::Key, value: Arc<Self>);
+    fn take(snapshot: &mut Snapshot, key: &Self::Key) -> Option<Arc<Self>>;
+}
+
+impl Stored for Pod {
+    const KIND: &'static str = "Pod";
+    type Source = core::v1::Pod;
+    type Key = ObjectKey;
+
+    fn convert(source: &Self::Source) -> Result<Self, Invalid> {
+        Self::try_from(source)
+    }
+
+    fn get<'a>(snapshot: &'a Snapshot, key: &ObjectKey) -> Option<&'a Arc<Self>> {
+        snapshot.pods.get(key)
+    }
+
+    fn keys(snapshot: &Snapshot) -> impl Iterator<Item = &ObjectKey> {
+        snapshot.pods.keys()
+    }
+
+    fn put(snapshot: &mut Snapshot, _: ObjectKey, pod: Arc<Self>) {
+        snapshot.pods.insert(pod);
+    }
+
+    fn take(snapshot: &mut Snapshot, key: &ObjectKey) -> Option<Arc<Self>> {
+        snapshot.pods.remove(key)
+    }
 }
 
 macro_rules! stored {
@@ -187,19 +214,26 @@ macro_rules! stored {
                 Self::try_from(source)
             }
 
-            fn table(snapshot: &$crate::Snapshot) -> &$crate::Table<$key, Self> {
-                &snapshot.$($table).+
+            fn get<'a>(snapshot: &'a Snapshot, key: &$key) -> Option<&'a Arc<Self>> {
+                snapshot.$($table).+.get(key)
             }
 
-            fn table_mut(snapshot: &mut $crate::Snapshot) -> &mut $crate::Table<$key, Self> {
-                &mut snapshot.$($table).+
+            fn keys(snapshot: &Snapshot) -> impl Iterator<Item = &$key> {
+                snapshot.$($table).+.keys()
+            }
+
+            fn put(snapshot: &mut Snapshot, key: $key, value: Arc<Self>) {
+                snapshot.$($table).+.insert(key, value);
+            }
+
+            fn take(snapshot: &mut Snapshot, key: &$key) -> Option<Arc<Self>> {
+                snapshot.$($table).+.remove(key)
             }
         }
     )*};
 }
 
 stored! {
-    "Pod": core::v1::Pod => Pod, ObjectKey, pods;
     "Node": core::v1::Node => Node, String, nodes;
     "DaemonSet": apps::v1::DaemonSet => DaemonSet, ObjectKey, daemon_sets;
     "Namespace": core::v1::Namespace => Namespace, String, namespaces;

@@ -7,19 +7,19 @@ use std::{
 
 use itertools::Itertools;
 use tenon_catalog::Catalog;
-use tenon_model::{Pod, Snapshot};
+use tenon_model::{Machine, Pod, Snapshot};
 
 use crate::{
     Options, Placement, Plan, Unplaced, diagnose, launch,
-    scene::{Fleet, Scene},
+    scene::Scene,
     solve::{self, Effort, Solver},
     wanted, warnings,
 };
 
 /// Decides where each pod that needs a node goes, and which nodes to launch. The same input always gives the same plan.
 pub fn plan(snapshot: &Snapshot, catalog: &Catalog, options: &Options) -> Plan {
-    let fleet = Fleet::of(snapshot);
-    plan_pods(snapshot, catalog, options, &fleet, &wanted::pods(snapshot, options, &fleet))
+    let machines = snapshot.machines();
+    plan_pods(snapshot, catalog, options, &machines, &wanted::pods(snapshot, options, &machines))
 }
 
 /// Plans for `pods` alone, which need not be in the snapshot.
@@ -27,15 +27,15 @@ pub(crate) fn plan_pods<'a>(
     snapshot: &'a Snapshot,
     catalog: &'a Catalog,
     options: &'a Options,
-    fleet: &Fleet<'a>,
+    machines: &[Machine<'a>],
     pods: &[&'a Pod],
 ) -> Plan {
-    let mut plan = Plan { warnings: warnings::of_cluster(snapshot, fleet), ..Plan::default() };
+    let mut plan = Plan { warnings: warnings::of_cluster(snapshot, machines), ..Plan::default() };
     // A live controller mostly has nothing to place, and reports broken pools in their conditions.
     if pods.is_empty() && options.only_unschedulable {
         return plan;
     }
-    let (scene, state) = Scene::new(snapshot, catalog, options, fleet, pods);
+    let (scene, state) = Scene::new(snapshot, catalog, options, machines, pods);
     let solver = solve::solve(&scene, state, &solve::demand(scene.pods()), Effort::full(&scene));
 
     plan.nodes = launch::new_nodes(&scene, &solver, options.fallback_price_ratio);

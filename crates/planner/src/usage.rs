@@ -3,12 +3,9 @@
 use std::collections::BTreeMap;
 
 use tenon_catalog::Catalog;
-use tenon_model::{Price, Resources, Snapshot, Table};
+use tenon_model::{Pods, Price, Resources, Snapshot};
 
-use crate::{
-    Options,
-    scene::{Fleet, Scene},
-};
+use crate::{Options, scene::Scene};
 
 #[derive(Clone, Debug, Default, PartialEq, Eq)]
 pub struct Usage {
@@ -23,10 +20,10 @@ pub fn fleet_usage(snapshot: &Snapshot, catalog: &Catalog, options: &Options) ->
         return BTreeMap::new();
     }
     // Neither pods nor offers bear on it, and they are most of the work of a scene.
-    let snapshot = Snapshot { pods: Table::default(), ..snapshot.clone() };
+    let snapshot = Snapshot { pods: Pods::default(), ..snapshot.clone() };
     let options = Options { launch: false, ..options.clone() };
-    let fleet = Fleet::of(&snapshot);
-    let (scene, _) = Scene::new(&snapshot, catalog, &options, &fleet, &[]);
+    let machines = snapshot.machines();
+    let (scene, _) = Scene::new(&snapshot, catalog, &options, &machines, &[]);
     let usages = snapshot.fleet_limits.values().map(|limit| {
         let mut usage = Usage::default();
         let mut nodes = 0;

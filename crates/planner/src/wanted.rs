@@ -3,7 +3,7 @@
 use tenon_api::keys;
 use tenon_model::{Machine, Pod, Snapshot};
 
-use crate::{Options, scene::Fleet};
+use crate::Options;
 
 /// Whether a node is on its way out, so that its pods need room elsewhere.
 pub(crate) fn is_leaving(machine: &Machine<'_>) -> bool {
@@ -11,11 +11,11 @@ pub(crate) fn is_leaving(machine: &Machine<'_>) -> bool {
 }
 
 /// The pending pods, and those that will be pending again once they are evicted from a leaving node.
-pub(crate) fn pods<'a>(snapshot: &'a Snapshot, options: &Options, fleet: &Fleet<'a>) -> Vec<&'a Pod> {
-    let pending = snapshot.pods.values().map(|pod| &**pod).filter(|pod| pod.is_pending());
-    let displaced = fleet.machines.iter().filter(|machine| is_leaving(machine)).flat_map(|machine| {
+pub(crate) fn pods<'a>(snapshot: &'a Snapshot, options: &Options, machines: &[Machine<'a>]) -> Vec<&'a Pod> {
+    let pending = snapshot.pods.pending().map(|pod| &**pod);
+    let displaced = machines.iter().filter(|machine| is_leaving(machine)).flat_map(|machine| {
         let has_deadline = machine.claim.is_some_and(|claim| claim.annotation(keys::TERMINATION_TIMESTAMP).is_some());
-        (fleet.pods_on(machine).iter().copied())
+        (snapshot.residents(machine).unfinished().iter().map(|pod| &**pod))
             .filter(move |pod| comes_back(pod) && (has_deadline || !can_never_leave(snapshot, pod)))
             .filter(|pod| !options.lingering.contains(&pod.key))
     });

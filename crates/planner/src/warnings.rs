@@ -7,13 +7,13 @@ use std::collections::BTreeSet;
 use itertools::Itertools;
 use tenon_api::keys;
 use tenon_catalog::{Catalog, PlacementStrategy, labels};
-use tenon_model::{CapacityType, Node, ObjectRef, Snapshot};
+use tenon_model::{CapacityType, Machine, Node, ObjectRef, Snapshot};
 
 pub use self::slips::slips;
 use crate::{
     Warning,
     predict::{SAME_IN_ZONE, ignored_profiles},
-    scene::{Fleet, Group, Offer, Scene},
+    scene::{Group, Offer, Scene},
     solve::Solver,
 };
 
@@ -29,7 +29,7 @@ const GPU_LABELS: [&str; 7] = [
 ];
 
 /// The warnings that hold whatever is pending.
-pub(crate) fn of_cluster(snapshot: &Snapshot, fleet: &Fleet<'_>) -> Vec<Warning> {
+pub(crate) fn of_cluster(snapshot: &Snapshot, machines: &[Machine<'_>]) -> Vec<Warning> {
     let unusable = snapshot.unusable.iter().map(|(object, fault)| Warning {
         object: object.clone(),
         reason: "UnusableObject",
@@ -48,8 +48,7 @@ pub(crate) fn of_cluster(snapshot: &Snapshot, fleet: &Fleet<'_>) -> Vec<Warning>
     });
     let slices = snapshot.devices.slices.values().filter(|slice| !slice.devices.is_empty());
     let publishing: BTreeSet<&str> = slices.filter_map(|slice| slice.node_name()).collect();
-    let foreign_nodes =
-        fleet.machines.iter().filter(|machine| machine.claim.is_none()).filter_map(|machine| machine.node);
+    let foreign_nodes = machines.iter().filter(|machine| machine.claim.is_none()).filter_map(|machine| machine.node);
     let without_gpus =
         foreign_nodes.filter(|node| !publishing.contains(node.name.as_str())).filter_map(gpu_not_advertised);
     let profiles = ignored_profiles(snapshot);

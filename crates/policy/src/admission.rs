@@ -195,7 +195,7 @@ impl<'a> Rivals<'a> {
         let by_claim = view.placements.by_claim.iter().map(|(claim, pods)| (pods, price(claim)));
         let planned: HashMap<_, _> =
             by_claim.flat_map(|(pods, price)| pods.iter().map(move |pod| (pod, price))).collect();
-        let pending = view.snapshot.pods.values().filter(|pod| pod.is_pending());
+        let pending = view.snapshot.pods.pending();
         let priced = pending.map(|pod| (pod, planned.get(&pod.key).copied().flatten()));
         Self(priced.unique_by(|(pod, price)| (Arc::as_ptr(&pod.shape), pod.owner.as_ref(), *price)).collect())
     }

@@ -2,7 +2,10 @@
 //!
 //! A node with GPUs is divided by GPUs, and any other by requests. What no pod holds is idle, and belongs to nobody.
 
-use std::collections::{BTreeMap, HashMap};
+use std::{
+    collections::{BTreeMap, HashMap},
+    sync::Arc,
+};
 
 use itertools::Itertools;
 use jiff::Timestamp;
@@ -54,10 +57,10 @@ impl NodeCost<'_> {
 
 /// Every instance that Tenon's NodeClaims have, by the NodeClaim's name.
 pub fn nodes<'a>(snapshot: &'a Snapshot, catalog: &Catalog) -> Vec<NodeCost<'a>> {
-    let (pods, claimed) = (snapshot.pods_by_node(), claimed_gpus(snapshot));
+    let claimed = claimed_gpus(snapshot);
     let cost = |machine: Machine<'a>| {
         let claim = machine.claim.filter(|claim| claim.is_managed() && claim.provider_id().is_some())?;
-        let pods = pods.get(machine.name()).map_or(&[][..], Vec::as_slice);
+        let pods = snapshot.residents(&machine).unfinished();
         let facts = machine.label(keys::INSTANCE_TYPE).and_then(|name| catalog.facts(name));
         let fitted = facts.and_then(|facts| facts.gpus.as_ref());
         let gpus = fitted.map_or(0, |gpus| gpus.count);
@@ -108,15 +111,15 @@ fn shares<'a>(held: &Held<'a>, whole: f64) -> BTreeMap<&'a str, f64> {
 }
 
 /// Half of the node goes by CPU and half by memory.
-fn requested_shares<'a>(machine: Machine, pods: &[&'a Pod]) -> Held<'a> {
+fn requested_shares<'a>(machine: Machine, pods: &'a [Arc<Pod>]) -> Held<'a> {
     let Some(node) = machine.node else { return Held::new() };
     let part = |pod: &Pod, name| pod.shape.requests.get(name) as f64 / node.allocatable.get(name).max(1) as f64;
     let share = |pod: &Pod| f64::midpoint(part(pod, Resources::CPU), part(pod, Resources::MEMORY));
-    pods.iter().map(|&pod| (&*pod.key.namespace, share(pod))).collect()
+    pods.iter().map(|pod| (&*pod.key.namespace, share(pod))).collect()
 }
 
 /// The physical GPUs that pods have from a device plugin. A time slice or a MIG partition is a fraction of one.
-fn requested_gpus<'a>(machine: Machine, pods: &[&'a Pod], gpus: &Gpus) -> Held<'a> {
+fn requested_gpus<'a>(machine: Machine, pods: &'a [Arc<Pod>], gpus: &Gpus) -> Held<'a> {
     let Some(node) = machine.node else { return Held::new() };
     let partitions = |resources: &Resources| -> f64 {
         let sized = |(name, count): (&str, i64)| Some(mig_share(name.strip_prefix(MIG_RESOURCE)?)? * count as f64);
@@ -135,7 +138,7 @@ fn requested_gpus<'a>(machine: Machine, pods: &[&'a Pod], gpus: &Gpus) -> Held<'
         None if pod.key.namespace == KAI_PLACEHOLDERS => 0.0,
         None => units(&pod.shape.requests) * unit + partitions(&pod.shape.requests),
     };
-    pods.iter().map(|&pod| (&*pod.key.namespace, held(pod))).collect()
+    pods.iter().map(|pod| (&*pod.key.namespace, held(pod))).collect()
 }
 
 /// The share of its GPU that a MIG profile such as `3g.40gb` or `3g40gb-9-0` takes.

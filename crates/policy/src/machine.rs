@@ -6,7 +6,7 @@ use tenon_api::{
     self as api, Condition, ConditionStatus, Conditions, keys,
     nodeclaim::{INITIALIZED, LAUNCHED, REGISTERED},
 };
-use tenon_model::{NodeClaim, Pod};
+use tenon_model::{NodeClaim, Pod, Snapshot};
 
 /// A pod that a node is there for, as opposed to one that is there for the node.
 pub fn is_work(pod: &Pod) -> bool {
@@ -43,4 +43,9 @@ pub fn is_stalled(claim: &NodeClaim) -> bool {
 
 pub fn is_starting(claim: &NodeClaim) -> bool {
     !claim.is_initialized() && !is_stalled(claim) && claim.deletion().is_none()
+}
+
+/// Whether a pod other than its own is bound to a node, even one that has finished.
+pub(crate) fn has_been_used(snapshot: &Snapshot, node: &str) -> bool {
+    snapshot.pods.on(node).all().iter().any(|pod| !pod.belongs_to_node())
 }

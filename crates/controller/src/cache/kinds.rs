@@ -97,7 +97,7 @@ impl Kind {
             topic: T::KIND,
             decode: decode::<T>,
             remove: remove::<T>,
-            held: |snapshot| T::table(snapshot).keys().map(|key| key.refer(T::KIND)).collect(),
+            held: |snapshot| T::keys(snapshot).map(|key| key.refer(T::KIND)).collect(),
         }
     }
 
@@ -142,7 +142,7 @@ fn key_of<T: Stored>(object: &ObjectRef) -> T::Key {
 fn decode<T: Stored<Source: DeserializeOwned> + PartialEq>(json: &str) -> Store {
     let upgraded = (T::KIND == Pod::KIND).then(|| upgrade_workload_ref(json)).flatten();
     let json = upgraded.as_deref().unwrap_or(json);
-    let decoded = serde_json::from_str(json).map_err(|error| locate::<T::Source>(json, &error));
+    let decoded = serde_json::from_str(json).map_err(|error| locate(json, &error));
     match decoded.and_then(|source| T::convert(&source)) {
         Ok(value) => Box::new(|state, object| insert(state, object, value)),
         Err(fault) => Box::new(|state, object| reject::<T>(state, object, fault)),
@@ -158,12 +158,17 @@ fn upgrade_workload_ref(json: &str) -> Option<String> {
     Some(pod.to_string())
 }
 
-/// Decodes again to name the field, which is too slow to do for every object.
-fn locate<S: DeserializeOwned>(json: &str, error: &serde_json::Error) -> Invalid {
-    let traced = serde_path_to_error::deserialize::<_, S>(&mut serde_json::Deserializer::from_str(json));
+/// Names the field at which decoding stopped, by reading the text up to there. Tracing the path while decoding would be
+/// slow, and would compile every kind's decoder twice.
+fn locate(json: &str, error: &serde_json::Error) -> Invalid {
+    let earlier_lines: usize = json.split_inclusive('\n').take(error.line().saturating_sub(1)).map(str::len).sum();
+    let read = &json[..json.floor_char_boundary(earlier_lines + error.column().saturating_sub(1))];
+    let traced =
+        serde_path_to_error::deserialize::<_, serde_json::Value>(&mut serde_json::Deserializer::from_str(read));
+    let path = traced.err().map(|traced| traced.path().to_string()).unwrap_or_default();
     let cause = error.to_string();
     let cause = cause.rsplit_once(" at line ").map_or(cause.as_str(), |(cause, _)| cause);
-    Invalid::new(traced.err().map(|traced| traced.path().to_string()).unwrap_or_default(), cause)
+    Invalid::new(path.trim_end_matches(['?', '.']), cause)
 }
 
 fn insert<T: Stored + PartialEq>(state: &mut State, object: &ObjectRef, mut value: T) -> Vec<&'static str> {
@@ -173,13 +178,12 @@ fn insert<T: Stored + PartialEq>(state: &mut State, object: &ObjectRef, mut valu
     } else if let Some(claim) = (&mut value as &mut dyn Any).downcast_mut() {
         state.interner.intern_claim(claim);
     }
-    let old = T::table(&state.snapshot).get(&key).cloned();
+    let old = T::get(&state.snapshot, &key).cloned();
     if old.as_deref() == Some(&value) {
         return Vec::new();
     }
     Arc::make_mut(&mut state.snapshot).insert(key.clone(), value);
-    let (old, new) = (as_pod(old), as_pod(T::table(&state.snapshot).get(&key).cloned()));
-    state.reindex(old.as_deref(), new.as_ref());
+    let (old, new) = (as_pod(old), as_pod(T::get(&state.snapshot, &key).cloned()));
     let turned_down = |pod: &Option<Arc<Pod>>| pod.as_ref().is_some_and(|pod| pod.unschedulable && pod.is_pending());
     let mut topics = vec![T::KIND];
     topics.extend((turned_down(&new) && !turned_down(&old)).then_some(UNSCHEDULABLE_POD));
@@ -203,7 +207,6 @@ fn reject<T: Stored>(state: &mut State, object: &ObjectRef, fault: Invalid) -> V
 
 fn remove<T: Stored>(state: &mut State, object: &ObjectRef) -> Vec<&'static str> {
     let old = as_pod(Arc::make_mut(&mut state.snapshot).remove::<T>(&key_of::<T>(object)));
-    state.reindex(old.as_deref(), None);
     [T::KIND].into_iter().chain(takes_room(old.as_deref()).then_some(ROOM_FREED)).collect()
 }
 

@@ -13,7 +13,7 @@ use std::{
 };
 
 use parking_lot::Mutex;
-use tenon_model::{Interner, ObjectKey, ObjectRef, Pod, Snapshot};
+use tenon_model::{Interner, ObjectKey, ObjectRef, Snapshot};
 use tokio::{sync::Notify, time::Instant};
 
 use self::kinds::Kind;
@@ -53,7 +53,6 @@ struct State {
     /// Copied on write, and only while a reader still holds the previous state.
     snapshot: Arc<Snapshot>,
     interner: Interner,
-    pods_by_node: HashMap<String, Vec<Arc<Pod>>>,
     /// The last `resourceVersion` of each object that we may write, to order our writes against watch events.
     versions: HashMap<ObjectRef, u64>,
     /// The kinds that have been listed in full, and whether the cluster serves them.
@@ -78,11 +77,6 @@ impl Cache {
     /// The cluster at this moment. Drop it soon: while it is held, the next change to a kind copies its table.
     pub fn snapshot(&self) -> Arc<Snapshot> {
         Arc::clone(&self.state.lock().snapshot)
-    }
-
-    /// The pods that are bound to a node, finished ones included.
-    pub fn pods_on(&self, node: &str) -> Vec<Arc<Pod>> {
-        self.state.lock().pods_by_node.get(node).cloned().unwrap_or_default()
     }
 
     /// Whether an instance has had a Node, which was deleted not long ago.
@@ -237,22 +231,6 @@ impl State {
             self.deleted_nodes.pop_front();
         }
     }
-
-    fn reindex(&mut self, old: Option<&Pod>, new: Option<&Arc<Pod>>) {
-        if let Some(Pod { key, node_name: Some(node), .. }) = old
-            && let Some(pods) = self.pods_by_node.get_mut(node)
-        {
-            pods.retain(|pod| pod.key != *key);
-            if pods.is_empty() {
-                self.pods_by_node.remove(node);
-            }
-        }
-        if let Some(pod) = new
-            && let Some(node) = &pod.node_name
-        {
-            self.pods_by_node.entry(node.clone()).or_default().push(Arc::clone(pod));
-        }
-    }
 }
 
 #[cfg(test)]
@@ -303,6 +281,23 @@ mod tests {
     }
 
     #[test]
+    fn a_fault_names_its_field_whatever_stands_there() {
+        for (spec, field) in [
+            (json!({"podCIDR": "é", "taints": "é"}), "spec.taints"),
+            (json!({"taints": {"a": 1}}), "spec.taints"),
+            (json!({"podCIDR": [1]}), "spec.podCIDR"),
+            (json!({"podCIDR": true}), "spec.podCIDR"),
+            (json!({"taints": [{"key": "a"}, {"key": 123}]}), "spec.taints[1].key"),
+        ] {
+            let (cache, node) = (Cache::default(), json!({"metadata": {"name": "a"}, "spec": spec}));
+            for text in [format!("{node}"), format!("{node:#}")] {
+                cache.observe("Node", &text);
+                assert_eq!(cache.snapshot().unusable[&ObjectRef::cluster("Node", "a")].field, field, "{text}");
+            }
+        }
+    }
+
+    #[test]
     fn a_change_to_fields_that_are_not_kept_wakes_nobody() {
         let cache = Cache::default();
         cache.observe("Node", &node("a", 1, "same"));
@@ -336,15 +331,5 @@ mod tests {
         let claims = &cache.snapshot().node_claims;
         assert!(std::ptr::eq(claims["a"].labels(), claims["b"].labels()));
         assert_eq!(json!(claims["b"].to_api()), claim("b"));
-    }
-
-    #[test]
-    fn pods_are_found_by_their_node_until_they_go() {
-        let (cache, kind) = (Cache::default(), kinds::named("Pod").unwrap());
-        let pod = json!({"metadata": {"namespace": "n", "name": "p"}, "spec": {"nodeName": "a", "containers": []}});
-        cache.observe("Pod", &pod.to_string());
-        assert_eq!(cache.pods_on("a").len(), 1);
-        cache.remove(kind, &kind.refer("n", "p"));
-        assert!(cache.pods_on("a").is_empty());
     }
 }

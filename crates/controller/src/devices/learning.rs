@@ -50,8 +50,7 @@ impl Reconciler for Learner {
         self.settling.follow(&snapshot, now);
         let mut series = HashMap::<_, f64>::new();
         for pool in snapshot.node_pools.values().filter(|pool| pool.is_managed()) {
-            let pods_on = |node: &str| cx.cache.pods_on(node);
-            let findings = predictor.findings(pool, |claim| self.settling.maturity(&snapshot, claim, pods_on, now));
+            let findings = predictor.findings(pool, |claim| self.settling.maturity(&snapshot, claim, now));
             for (name, finding) in &findings {
                 for (kind, _) in &finding.differences {
                     let labels = owned(&[("nodepool", &pool.name), ("instance_type", name), ("kind", kind)]);

@@ -58,13 +58,7 @@ impl Settling {
         self.last_start.is_some_and(|last| elapsed(last, now) < LAST_CALL)
     }
 
-    pub(super) fn maturity(
-        &self,
-        snapshot: &Snapshot,
-        claim: &NodeClaim,
-        pods_on: impl Fn(&str) -> Vec<Arc<Pod>>,
-        now: Timestamp,
-    ) -> Maturity {
+    pub(super) fn maturity(&self, snapshot: &Snapshot, claim: &NodeClaim, now: Timestamp) -> Maturity {
         if is_nearly_given_up(snapshot, claim, now) {
             return Maturity::Overdue;
         }
@@ -73,7 +67,7 @@ impl Settling {
         };
         let is_up = |pod: &Arc<Pod>| !pod.belongs_to_node() || pod.phase != Phase::Pending && pod.waiting.is_none();
         match elapsed(*since, now) {
-            quiet if quiet >= LAST_CALL && pods_on(name).iter().all(is_up) => Maturity::Final,
+            quiet if quiet >= LAST_CALL && snapshot.pods.on(name).all().iter().all(is_up) => Maturity::Final,
             quiet if quiet >= SETTLING_TIME => Maturity::Settled,
             _ => Maturity::Starting,
         }

@@ -52,8 +52,9 @@ impl Reconciler for Lifecycle {
                 was_deleted: machine.node.is_none() && cx.cache.saw_node_deleted(id),
             };
             let seen = machine.claim.and_then(|claim| claim.provider_id()).map(sight).unwrap_or_default();
-            let step = decide(&inspector, machine, seen, || machine.node.map(|node| cx.cache.pods_on(&node.name)), now);
-            is_busy |= step != Step::Rest;
+            let step = decide(&inspector, machine, seen, now);
+            // A termination says by itself when to look again.
+            is_busy |= !matches!(step, Step::Rest | Step::Terminate);
             start(cx, jobs, &snapshot, machine, step);
         }
         // Deadlines pass, and drivers' pods change, without waking this loop.

@@ -14,7 +14,6 @@ mod spending;
 mod tests;
 
 use std::{
-    collections::HashSet,
     sync::{Arc, Weak},
     time::Duration,
 };
@@ -26,7 +25,7 @@ use tenon_metrics::{
     Metrics, Summary,
     page::{Page, Series},
 };
-use tenon_model::{Phase, Resources, Snapshot};
+use tenon_model::{ObjectKey, Phase, Resources, Snapshot};
 use tenon_policy::{cost, time::elapsed};
 
 use crate::{
@@ -106,8 +105,8 @@ fn write_state(page: &mut Page, snapshot: &Snapshot, catalog: &Catalog, per_obje
 /// Compares each look at the cache with the last. What comes and goes between two looks is not counted.
 #[derive(Default)]
 pub(crate) struct Observer {
-    /// The uids of the pods that had not started.
-    starting: HashSet<String>,
+    /// The pods that had not started, with their uids.
+    starting: Vec<(ObjectKey, String)>,
     transitions: conditions::Transitions,
     deletions: deletions::Deletions,
     spending: spending::Spending,
@@ -118,15 +117,14 @@ pub(crate) struct Observer {
 impl Observer {
     /// Returns an Event for each condition that has changed its status.
     fn record(&mut self, snapshot: &Snapshot, metrics: &Metrics, now: Timestamp) -> Vec<Event> {
-        let mut starting = HashSet::new();
-        for pod in snapshot.pods.values() {
-            if pod.phase == Phase::Pending {
-                starting.insert(pod.uid.clone());
-            } else if let Some(created) = pod.created.filter(|_| self.starting.contains(&pod.uid)) {
-                metrics.summarize(&STARTUP, &[], elapsed(created, now));
-            }
+        for (key, uid) in &self.starting {
+            let started = snapshot.pods.get(key).filter(|pod| pod.uid == *uid && pod.phase != Phase::Pending);
+            started
+                .and_then(|pod| pod.created)
+                .into_iter()
+                .for_each(|at| metrics.summarize(&STARTUP, &[], elapsed(at, now)));
         }
-        self.starting = starting;
+        self.starting = snapshot.pods.not_started().map(|pod| (pod.key.clone(), pod.uid.clone())).collect();
         self.deletions.record(snapshot, metrics, now);
         self.transitions.record(snapshot, metrics, now)
     }

@@ -3,17 +3,16 @@
 use tenon_api::keys;
 use tenon_catalog::labels;
 use tenon_metrics::page::{Page, Series};
-use tenon_model::{Node, Phase, Pod, Resources, Snapshot};
+use tenon_model::{Node, Phase, Pod, Residents, Resources, Snapshot};
 
 use super::{in_base_units, snake_case};
 
 pub(super) fn write_nodes(page: &mut Page, snapshot: &Snapshot) {
-    let pods = snapshot.pods_by_node();
     let nodes: Vec<_> = snapshot.nodes.values().map(|node| (node_series(node), node)).collect();
-    let mut gauge = |name, help, amounts: &dyn Fn(&Node, &[&Pod]) -> Resources| {
+    let mut gauge = |name, help, amounts: &dyn Fn(&Node, &Residents) -> Resources| {
         page.gauge(name, help);
         for (series, node) in &nodes {
-            let on_node = pods.get(node.name.as_str()).map_or(&[][..], Vec::as_slice);
+            let on_node = snapshot.pods.on(&node.name);
             for (resource, amount) in in_base_units(&amounts(node, on_node)) {
                 page.sample(name, &series.clone().with("resource_type", &resource), amount);
             }
@@ -24,10 +23,10 @@ pub(super) fn write_nodes(page: &mut Page, snapshot: &Snapshot) {
         node.capacity.iter().map(|(name, amount)| (name, amount.saturating_sub(node.allocatable.get(name)))).collect()
     });
     gauge("karpenter_nodes_total_pod_requests", "What a node's pods request, DaemonSets' included", &|_, pods| {
-        sum(pods.iter().map(|pod| &pod.shape.requests))
+        pods.requests().clone()
     });
     gauge("karpenter_nodes_total_pod_limits", "The limits of a node's pods, DaemonSets' included", &|_, pods| {
-        sum(pods.iter().map(|pod| &pod.shape.limits))
+        sum(pods.unfinished().iter().map(|pod| &pod.shape.limits))
     });
     gauge("karpenter_nodes_total_daemon_requests", "What a node's DaemonSet pods request", &|_, pods| {
         sum(daemons(pods).map(|pod| &pod.shape.requests))
@@ -37,8 +36,8 @@ pub(super) fn write_nodes(page: &mut Page, snapshot: &Snapshot) {
     });
 }
 
-fn daemons<'a>(pods: &[&'a Pod]) -> impl Iterator<Item = &'a Pod> {
-    pods.iter().copied().filter(|pod| pod.is_owned_by("DaemonSet"))
+fn daemons(pods: &Residents) -> impl Iterator<Item = &Pod> {
+    pods.own().iter().map(|pod| &**pod).filter(|pod| pod.is_owned_by("DaemonSet"))
 }
 
 fn sum<'a>(all: impl Iterator<Item = &'a Resources>) -> Resources {

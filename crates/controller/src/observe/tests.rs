@@ -40,9 +40,9 @@ fn values(text: &str, prefix: &str) -> Vec<f64> {
 }
 
 fn scrape(cache: &Cache, per_object: bool) -> String {
-    let mut page = Page::default();
-    write_state(&mut page, &cache.snapshot(), &Catalog::builtin(), per_object, Timestamp::UNIX_EPOCH);
-    page.into()
+    let (metrics, snapshot) = (Metrics::default(), cache.snapshot());
+    metrics.on_scrape(move |page| write_state(page, &snapshot, &Catalog::builtin(), per_object, Timestamp::UNIX_EPOCH));
+    metrics.encode().unwrap()
 }
 
 #[test]

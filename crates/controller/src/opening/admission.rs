@@ -56,8 +56,7 @@ impl Reconciler for Admission {
             self.look_up(cx, &snapshot, Vec::new()).await?;
         }
         let (unpriced, is_waiting) = {
-            let pods_on = |node: &str| cx.cache.pods_on(node);
-            let view = View { snapshot: &snapshot, placements: &placements, pods_on: &pods_on, now: cx.now() };
+            let view = View { snapshot: &snapshot, placements: &placements, now: cx.now() };
             let steps = steps(&view, &catalog, &self.worths);
             for (name, step) in steps.due {
                 let (cx, node) = (Arc::clone(cx), name.to_owned());

@@ -58,8 +58,7 @@ impl Reconciler for Opener {
 
     async fn pass(&mut self, cx: &Arc<Context>, jobs: &mut Jobs) -> Result<Duration> {
         let (snapshot, placements) = (cx.cache.snapshot(), cx.placements());
-        let pods_on = |node: &str| cx.cache.pods_on(node);
-        let view = View { snapshot: &snapshot, placements: &placements, pods_on: &pods_on, now: cx.now() };
+        let view = View { snapshot: &snapshot, placements: &placements, now: cx.now() };
         let replacements = Replacement::all(&view);
         Ok(self.open_in_turn(cx, jobs, &view, &replacements).min(self.hand_over(cx, jobs, &view, &replacements)))
     }

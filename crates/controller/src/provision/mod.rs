@@ -4,7 +4,11 @@
 
 mod report;
 
-use std::{collections::HashSet, sync::Arc, time::Duration};
+use std::{
+    collections::HashSet,
+    sync::{Arc, Weak},
+    time::Duration,
+};
 
 use async_trait::async_trait;
 use futures::FutureExt;
@@ -27,9 +31,34 @@ use crate::{
     topics::{FILLING, HEADROOM, HOLDS, PLANNED},
 };
 
-/// While pods wait, a change to anything but pods is planned for this soon, and no change at all this often.
+const TOPICS: &[&str] = &[
+    UNSCHEDULABLE_POD,
+    CATALOG,
+    HEADROOM,
+    FILLING,
+    HOLDS,
+    GANGS,
+    ROOM_FREED,
+    "FleetLimit",
+    "ProvisioningRequest",
+    "NodePool",
+    "EC2NodeClass",
+    "NodeOverlay",
+    "NodeClaim",
+    "Node",
+    "DaemonSet",
+    "PersistentVolumeClaim",
+    "StorageClass",
+    "DeviceClass",
+    "DeviceProfile",
+    "DeviceTaintRule",
+    "ResourceClaim",
+];
+/// While pods wait, a change of one of the topics is planned for this soon, and any other change this late.
 const SOONEST_REPLAN: Duration = Duration::from_millis(500);
 const LATEST_REPLAN: Duration = Duration::from_secs(10);
+/// Where nothing at all has changed, only the time can make a plan differ.
+const REPLAN_UNCHANGED: Duration = Duration::from_mins(1);
 /// With no pod waiting, a plan only looks for warnings.
 const SOONEST_SURVEY: Duration = Duration::from_secs(5);
 const LATEST_SURVEY: Duration = Duration::from_mins(10);
@@ -39,6 +68,9 @@ static PLANNING: Histogram =
 
 pub(crate) struct Provisioner {
     arrivals: Arc<Notify>,
+    changes: Arc<Notify>,
+    /// What the last plan went by, if it launched nothing and no topic has changed since.
+    basis: Weak<Snapshot>,
     /// When the last plan ended, and how long it took.
     last: Option<(Instant, Duration)>,
     had_work: bool,
@@ -58,29 +90,7 @@ impl Reconciler for Provisioner {
     }
 
     fn wakes_on(&self) -> &'static [&'static str] {
-        &[
-            UNSCHEDULABLE_POD,
-            CATALOG,
-            HEADROOM,
-            FILLING,
-            HOLDS,
-            GANGS,
-            ROOM_FREED,
-            "FleetLimit",
-            "ProvisioningRequest",
-            "NodePool",
-            "EC2NodeClass",
-            "NodeOverlay",
-            "NodeClaim",
-            "Node",
-            "DaemonSet",
-            "PersistentVolumeClaim",
-            "StorageClass",
-            "DeviceClass",
-            "DeviceProfile",
-            "DeviceTaintRule",
-            "ResourceClaim",
-        ]
+        TOPICS
     }
 
     fn pause(&self) -> Duration {
@@ -88,6 +98,9 @@ impl Reconciler for Provisioner {
     }
 
     async fn pass(&mut self, cx: &Arc<Context>, _: &mut Jobs) -> Result<Duration> {
+        if self.changes.notified().now_or_never().is_some() {
+            self.basis = Weak::new();
+        }
         if self.arrivals.notified().now_or_never().is_some() {
             self.gather(cx).await;
         } else if let Some(wait) = self.too_soon(cx) {
@@ -106,7 +119,15 @@ impl Reconciler for Provisioner {
 impl Provisioner {
     pub(crate) fn new(cx: &Context) -> Self {
         let arrivals = cx.cache.subscribe(&[UNSCHEDULABLE_POD]);
-        Self { arrivals, last: None, had_work: false, struck: HashSet::new(), reporter: Reporter::default() }
+        Self {
+            arrivals,
+            changes: cx.cache.subscribe(TOPICS),
+            basis: Weak::new(),
+            last: None,
+            had_work: false,
+            struck: HashSet::new(),
+            reporter: Reporter::default(),
+        }
     }
 
     /// Waits until pods stop coming, since pods that are planned together pack better.
@@ -124,7 +145,11 @@ impl Provisioner {
     /// Spaces out plans that no new pod asks for, so that planning takes at most a fifth of a core in a busy cluster.
     fn too_soon(&self, cx: &Context) -> Option<Duration> {
         let (ended, took) = self.last?;
-        let is_urgent = self.had_work || has_leaving_nodes(&cx.cache.snapshot());
+        let snapshot = cx.cache.snapshot();
+        if self.basis.ptr_eq(&Arc::downgrade(&snapshot)) && ended.elapsed() < REPLAN_UNCHANGED {
+            return Some(LATEST_REPLAN);
+        }
+        let is_urgent = self.had_work || has_leaving_nodes(&snapshot);
         let gap =
             if is_urgent { SOONEST_REPLAN.max(took * 4).min(LATEST_REPLAN) } else { SOONEST_SURVEY.max(took * 100) };
         gap.checked_sub(ended.elapsed())
@@ -154,7 +179,8 @@ impl Provisioner {
             || !decision.buffers.is_empty()
             || !decision.plan.existing.is_empty()
             || !decision.plan.unplaced.is_empty()
-            || snapshot.pods.values().any(|pod| pod.unschedulable && pod.is_pending());
+            || snapshot.pods.pending().any(|pod| pod.unschedulable);
+        self.basis = if decision.launches.is_empty() { Arc::downgrade(&snapshot) } else { Weak::new() };
         self.reporter.report(cx, &snapshot, &decision, &created);
         headroom::report(cx, &snapshot, &decision.buffers).await;
         match created.first() {

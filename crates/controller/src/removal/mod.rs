@@ -91,8 +91,8 @@ impl Reconciler for Disruption {
         let (snapshot, catalog, now) = (cx.cache.snapshot(), cx.inventory.catalog(), cx.now());
         let judgement = {
             let gates = cx.settings.policy.feature_gates;
-            let (instance_of, pods_on) = (&|claim: &_| self.instances.of(claim), &|node: &str| cx.cache.pods_on(node));
-            let inputs = Inputs { snapshot: &snapshot, catalog: &catalog, instance_of, pods_on, gates, now };
+            let instance_of = &|claim: &_| self.instances.of(claim);
+            let inputs = Inputs { snapshot: &snapshot, catalog: &catalog, instance_of, gates, now };
             judge(&snapshot, review(&inputs, &mut self.activity), gates)
         };
         if !judgement.cases.is_empty() {

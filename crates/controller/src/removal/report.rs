@@ -65,7 +65,7 @@ fn measure(cx: &Context, snapshot: &Snapshot, now: Timestamp) {
     cx.metrics.replace(&ALLOWED, allowed);
 
     let reason_for = |claim: &NodeClaim| {
-        let is_empty = || !cx.cache.pods_on(claim.node_name().unwrap_or_default()).iter().any(|pod| is_work(pod));
+        let is_empty = || !snapshot.pods.on(claim.node_name().unwrap_or_default()).all().iter().any(|pod| is_work(pod));
         let unused = claim.is(CONSOLIDATABLE).then(|| if is_empty() { Reason::Empty } else { Reason::Underutilized });
         claim.is(DRIFTED).then_some(Reason::Drifted).or(unused)
     };

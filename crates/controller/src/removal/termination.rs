@@ -119,7 +119,7 @@ impl Termination<'_> {
             return Ok(true);
         }
         self.close(node).await?;
-        let mut pods = self.cx.cache.pods_on(&node.name);
+        let mut pods = self.cx.cache.snapshot().pods.on(&node.name).all().to_vec();
         let protection = |pod: &Pod| drain::protection(&self.cx.cache.snapshot(), self.claim.as_deref(), pod, self.now);
         if drain::next(&pods, protection, deadline, self.now).remaining.is_empty() {
             pods = live_pods(self.cx, &node.name).await?;
@@ -193,7 +193,8 @@ impl Termination<'_> {
 
     /// Leaves out the volumes of pods that stay to the end, since those never detach.
     fn attached(&self, node: &Node) -> Vec<String> {
-        let (snapshot, pods) = (self.cx.cache.snapshot(), self.cx.cache.pods_on(&node.name));
+        let snapshot = self.cx.cache.snapshot();
+        let pods = snapshot.pods.on(&node.name).all();
         let claims = pods.iter().filter(|pod| !pod.is_finished()).flat_map(|pod| pod.all_volume_claims());
         let in_use: HashSet<_> =
             claims.filter_map(|key| snapshot.volume_claims.get(&key)?.request.volume_name.as_ref()).collect();

@@ -34,9 +34,9 @@ static REQUEST_TIME: Histogram =
     Histogram::seconds("client_go_request_duration_seconds", "Time that those requests took");
 
 /// A kind that can be read and created.
-pub trait Object: Resource<DynamicType = ()> + Clone + Serialize + DeserializeOwned + Send + Sync {}
+pub trait Object: Resource<DynamicType = ()> + Clone + PartialEq + Serialize + DeserializeOwned + Send + Sync {}
 
-impl<K: Resource<DynamicType = ()> + Clone + Serialize + DeserializeOwned + Send + Sync> Object for K {}
+impl<K: Resource<DynamicType = ()> + Clone + PartialEq + Serialize + DeserializeOwned + Send + Sync> Object for K {}
 
 /// A kind that any loop may edit. Node is not one, as an edit could close it.
 pub trait Editable: Object {}
@@ -192,13 +192,13 @@ impl ApiServer {
         let target = Target::of(object);
         let (mut current, mut conflicts) = (object.clone(), 0);
         loop {
-            let before = serde_json::to_value(&current)?;
+            let before = current.clone();
             change(&mut current);
-            let Some(patch) = merge_patch(&before, &serde_json::to_value(&current)?) else { return Ok(Some(current)) };
+            let Some(patch) = patch_between(&before, &current)? else { return Ok(Some(current)) };
             let version = current.meta().resource_version.clone();
             let attempt = digest(&(target.path(""), &version, &patch));
             if self.pruned.lock().contains(&attempt) {
-                return Ok(Some(serde_json::from_value(before)?));
+                return Ok(Some(before));
             }
             match self.patch(&target, patch, version.clone()).await {
                 Err(error) if error.code() == Some(409) && conflicts < CONFLICT_RETRIES => conflicts += 1,
@@ -388,6 +388,14 @@ impl ApiServer {
             [("verb", verb), ("group", group), ("version", version), ("kind", kind), ("subresource", subresource)];
         self.metrics.time(&REQUEST_TIME, &labels, took);
     }
+}
+
+/// Most edits change nothing, and comparing is much cheaper than serializing.
+fn patch_between<K: Object>(before: &K, after: &K) -> Result<Option<Value>> {
+    if before == after {
+        return Ok(None);
+    }
+    Ok(merge_patch(&serde_json::to_value(before)?, &serde_json::to_value(after)?))
 }
 
 /// A conflict means that the pod is no longer the one that was meant, or no longer as it was.

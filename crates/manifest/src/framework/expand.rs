@@ -101,7 +101,7 @@ impl<'o> Expansion<'o> {
                 Layout::Flat => set.flat_pods(key, snapshot),
                 Layout::Leaders | Layout::Workers => set.grouped_pods(key, snapshot),
             };
-            let owned = |pod: Pod| (pod.key.clone(), Arc::new(Pod { owner: Some(owner.clone()), ..pod }));
+            let owned = |pod: Pod| Arc::new(Pod { owner: Some(owner.clone()), ..pod });
             snapshot.pods.extend(pods.into_iter().map(owned));
         }
     }

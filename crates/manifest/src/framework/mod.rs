@@ -159,7 +159,7 @@ pub fn pods_of<'a>(snapshot: &'a Snapshot, kind: &str, key: &'a ObjectKey) -> Ve
         owners_of(pod).any(|(own, name)| own.eq_ignore_ascii_case(kind) && name == key.name)
             || labelled.any(|(label, name)| names_behind(label, name).any(|name| name == key.name))
     };
-    Snapshot::in_namespace(&snapshot.pods, &key.namespace).map(|(_, pod)| pod).filter(is_its).collect()
+    snapshot.pods.in_namespace(&key.namespace).map(|pod| &**pod).filter(is_its).collect()
 }
 
 /// The kind that `name` spells, in any case, if it makes pods.

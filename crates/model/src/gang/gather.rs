@@ -1,7 +1,7 @@
 //! Joins pods and the objects that describe them into gangs.
 
 use std::{
-    collections::{BTreeMap, HashMap, HashSet},
+    collections::{BTreeMap, BTreeSet, HashMap, HashSet},
     sync::Arc,
 };
 
@@ -20,12 +20,15 @@ type Member<'a> = (&'a Arc<Pod>, Option<&'a str>);
 type Name<'a> = (Api, &'a str, &'a str);
 
 impl Snapshot {
-    /// Reads every pod, so keep the result for as long as the snapshot.
+    /// Reads every pod of every gang, so keep the result for as long as the snapshot.
     pub fn gangs(&self) -> Gangs<'_> {
         let finder = Finder::new(self);
         let mut consumers = HashMap::<&ObjectKey, Vec<Member<'_>>>::new();
         let mut members = BTreeMap::<Name<'_>, Vec<Member<'_>>>::new();
-        for pod in self.pods.values() {
+        // A pod that Kueue has admitted need not name its Workload, but is in that one's namespace.
+        let admitted = finder.workloads.keys().map(|(namespace, ..)| *namespace).collect::<BTreeSet<_>>();
+        let others = self.pods.grouped().filter(|pod| !admitted.contains(pod.key.namespace.as_str()));
+        for pod in others.chain(admitted.iter().flat_map(|namespace| self.pods.in_namespace(namespace))) {
             if let Some(request) = finder.request_of(pod) {
                 consumers.entry(&request.key).or_default().push((pod, None));
             } else if let Some((name, set)) = finder.group_of(pod) {

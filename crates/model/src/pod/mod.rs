@@ -4,6 +4,7 @@ mod affinity;
 mod gpu_share;
 mod requests;
 mod shape;
+mod table;
 
 use std::{sync::Arc, time::Duration};
 
@@ -15,6 +16,7 @@ pub use self::{
     affinity::{AffinityTerm, Preferred, Spread},
     gpu_share::GpuShare,
     shape::{ClaimSource, EphemeralVolume, HostPort, PodClaim, PodShape, ShapeDigest},
+    table::{Pods, Residents},
 };
 use crate::{
     Invalid, Labels, ObjectKey, Owner, Requirements,

@@ -18,7 +18,7 @@ use self::run_time::RunTime;
 use crate::{
     Options,
     disruption::why_pod_stays,
-    scene::{Fleet, Host, Scene, SiteSet},
+    scene::{Host, Scene, SiteSet},
     warnings::is_accelerator,
 };
 
@@ -65,7 +65,7 @@ impl Prices {
             node_claims: Default::default(),
             ..snapshot.clone()
         };
-        let (scene, _) = Scene::new(&bare, catalog, options, &Fleet::of(&bare), pods);
+        let (scene, _) = Scene::new(&bare, catalog, options, &bare.machines(), pods);
         let mut prices = Self::default();
         for offer in scene.offers().iter().filter(|offer| offer.offering().reservation.is_none()) {
             let cheapest = &mut prices.cheapest[usize::from(offer.instance_type().facts.is_accelerated())];
@@ -113,7 +113,7 @@ impl Scene<'_> {
         let mut unserved = applicants.count;
         for (site, pool) in guarded {
             let host = self.sites.host(site);
-            let work = || host.pods.iter().filter(|pod| pod.is_reschedulable());
+            let work = || host.pods().filter(|pod| pod.is_reschedulable());
             let pinned = work().filter(|pod| is_pinned(self.snapshot, pool, pod, now));
             let mut residents = pinned.map(|pod| RunTime::of(pod, now)).collect_vec();
             residents.extend(host.expected.as_ref().map(|_| RunTime::UNKNOWN));
@@ -149,7 +149,7 @@ impl Scene<'_> {
         let group = &self.groups[group];
         let requests =
             group.shape.requests.iter().filter(|&(name, amount)| amount > 0 && host.allocatable.contains(name));
-        let taken = |name| host.pods.iter().map(|pod| pod.shape.requests.get(name)).fold(0, i64::saturating_add);
+        let taken = |name| host.residents.requests().get(name);
         let by_room = requests.map(|(name, amount)| host.allocatable.get(name).saturating_sub(taken(name)) / amount);
         let by_devices = group.device_need.map(|_| accelerators(host).max(1));
         by_room.chain(by_devices).min().and_then(|copies| copies.try_into().ok()).unwrap_or(0)

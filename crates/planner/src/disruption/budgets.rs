@@ -3,7 +3,6 @@
 use std::collections::BTreeMap;
 
 use jiff::Timestamp;
-use rustc_hash::FxHashSet;
 use tenon_api::{
     keys,
     nodeclaim::{DISRUPTION_REASON, INITIALIZED, INSTANCE_TERMINATING, REBOOTING},
@@ -83,7 +82,7 @@ pub fn allowances(snapshot: &Snapshot, now: Timestamp) -> Allowances<'_> {
 pub(super) fn of_machines<'a>(snapshot: &'a Snapshot, machines: &[Machine<'_>], now: Timestamp) -> Allowances<'a> {
     let mut pools: BTreeMap<_, _> =
         snapshot.node_pools.keys().map(|name| (name.as_str(), Allowance::default())).collect();
-    let mut leaving = FxHashSet::default();
+    let mut leaving = Vec::new();
     for machine in machines {
         let is = |condition| machine.claim.is_some_and(|claim| claim.is(condition));
         let Some(node) = machine.node.filter(|_| !is(INSTANCE_TERMINATING)) else { continue };
@@ -101,9 +100,8 @@ pub(super) fn of_machines<'a>(snapshot: &'a Snapshot, machines: &[Machine<'_>], 
         allowance.caps = caps(pool, allowance.nodes, now);
     }
     let mut allowances = Allowances { snapshot, pools, promised: BTreeMap::new() };
-    if !leaving.is_empty() && !snapshot.pod_budgets.is_empty() {
-        let is_leaving = |pod: &&Pod| pod.node_name.as_deref().is_some_and(|node| leaving.contains(node));
-        allowances.promise(snapshot.pods.values().map(|pod| &**pod).filter(is_leaving));
+    if !snapshot.pod_budgets.is_empty() {
+        allowances.promise(leaving.into_iter().flat_map(|node| snapshot.pods.on(node).all()).map(|pod| &**pod));
     }
     allowances
 }

@@ -1,6 +1,6 @@
 //! The nodes that may be disrupted, and why the others may not.
 
-use std::time::Duration;
+use std::{sync::Arc, time::Duration};
 
 use jiff::Timestamp;
 use tenon_api::{
@@ -56,15 +56,22 @@ pub(super) fn drifted_since(machine: &Machine<'_>) -> Option<Timestamp> {
 
 /// Notes in `decision` why each other node of ours stays.
 pub(super) fn find<'a>(view: View<'a>, decision: &mut Decision) -> Vec<Candidate<'a>> {
-    let View { snapshot, options, settings, fleet, stages, .. } = view;
+    let View { snapshot, options, settings, machines, stages, .. } = view;
     let is_ours = |machine: &&Machine<'_>| match machine.claim {
         Some(claim) => claim.is_managed(),
         None => settings.is_rehearsal && machine.label(keys::NODE_POOL).is_some(),
     };
     let (mut candidates, gangs) = (Vec::new(), snapshot.gangs());
-    for machine in fleet.machines.iter().filter(is_ours) {
+    for machine in machines.iter().filter(is_ours) {
         let is_due = stages.due.contains_key(name_of(machine));
-        let exam = Exam { snapshot, settings, gangs: &gangs, machine: *machine, pods: fleet.pods_on(machine), is_due };
+        let exam = Exam {
+            snapshot,
+            settings,
+            gangs: &gangs,
+            machine: *machine,
+            pods: snapshot.residents(machine).unfinished(),
+            is_due,
+        };
         match exam.pool(options).and_then(|pool| exam.candidate(pool)) {
             Ok(candidate) => candidates.push(candidate),
             Err(stay) => drop(decision.stays.insert(name_of(machine).to_owned(), stay)),
@@ -78,7 +85,7 @@ struct Exam<'a, 'e> {
     settings: &'e Settings,
     gangs: &'e Gangs<'a>,
     machine: Machine<'a>,
-    pods: &'e [&'a Pod],
+    pods: &'a [Arc<Pod>],
     /// Its replacement is paid for already. It had waited when that was decided, and the move itself may bring it pods.
     is_due: bool,
 }
@@ -111,10 +118,10 @@ impl<'a> Exam<'a, '_> {
     }
 
     fn candidate(&self, pool: &'a NodePool) -> Result<Candidate<'a>, Stay> {
-        let pods: Vec<&Pod> = self.pods.iter().copied().filter(|pod| pod.is_reschedulable()).collect();
+        let pods: Vec<&Pod> = self.pods.iter().map(|pod| &**pod).filter(|pod| pod.is_reschedulable()).collect();
         let drifted_since = drifted_since(&self.machine);
         let terms = self.terms().or(drifted_since.map(|_| Terms::default()));
-        let protected = |pod: &&Pod| {
+        let protected = |pod: &Arc<Pod>| {
             let protection = why_pod_stays(self.snapshot, Some(pool), pod, self.settings.now)?;
             Some(Stay::Protected { pod: pod.key.clone(), protection })
         };

@@ -25,7 +25,7 @@ use std::{collections::BTreeMap, time::Duration};
 use jiff::Timestamp;
 pub use tenon_api::nodepool::DisruptionReason as Reason;
 use tenon_catalog::Catalog;
-use tenon_model::{ObjectKey, Price, Snapshot};
+use tenon_model::{Machine, ObjectKey, Price, Snapshot};
 
 use self::stages::Stages;
 pub use self::{
@@ -35,7 +35,7 @@ pub use self::{
     stages::awaiting,
     stay::Stay,
 };
-use crate::{NewNode, Options, Placement, gang, scene::Fleet};
+use crate::{NewNode, Options, Placement, gang};
 
 #[derive(Clone, Debug)]
 pub struct Settings {
@@ -138,15 +138,15 @@ pub fn decide(snapshot: &Snapshot, catalog: &Catalog, options: &Options, setting
         options.off_limits.insert(name.clone());
         settings.kept.insert(name, format!("it holds room for {holder}"));
     }
-    let fleet = Fleet::of(snapshot);
-    let stages = Stages::of(&fleet.machines, &settings);
+    let machines = snapshot.machines();
+    let stages = Stages::of(&machines, &settings);
     for (&name, awaited) in &stages.waiting {
         settings.kept.insert(name.to_owned(), format!("it was launched for the pods of {awaited}"));
     }
     for (&name, _) in stages.due.iter().filter(|(_, is_ready)| !**is_ready) {
         settings.kept.insert(name.to_owned(), "its replacements are still starting".to_owned());
     }
-    let view = View { snapshot, catalog, options: &options, settings: &settings, fleet: &fleet, stages: &stages };
+    let view = View { snapshot, catalog, options: &options, settings: &settings, machines: &machines, stages: &stages };
     let mut decision = Decision::default();
     let candidates = candidates::find(view, &mut decision);
     if !candidates.is_empty() {
@@ -162,6 +162,6 @@ struct View<'a> {
     catalog: &'a Catalog,
     options: &'a Options,
     settings: &'a Settings,
-    fleet: &'a Fleet<'a>,
+    machines: &'a [Machine<'a>],
     stages: &'a Stages<'a>,
 }

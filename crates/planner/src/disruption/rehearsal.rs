@@ -11,10 +11,7 @@ use tenon_catalog::Catalog;
 use tenon_model::{ClaimSource, Node, NodeClaim, ObjectKey, Price, Snapshot};
 
 use super::{Move, Settings, Stay, candidates::name_of, decide};
-use crate::{
-    NewNode, Options,
-    scene::{Fleet, Scene},
-};
+use crate::{NewNode, Options, scene::Scene};
 
 /// Every move saves money, so the rounds end. This only bounds the wait on a very large cluster with small budgets.
 const MOST_ROUNDS: usize = 200;
@@ -62,7 +59,7 @@ pub fn rehearse(snapshot: &Snapshot, catalog: &Catalog, options: &Options, setti
 }
 
 fn fleet_price(snapshot: &Snapshot, catalog: &Catalog, options: &Options) -> Price {
-    let (scene, _) = Scene::new(snapshot, catalog, options, &Fleet::of(snapshot), &[]);
+    let (scene, _) = Scene::new(snapshot, catalog, options, &snapshot.machines(), &[]);
     let hosts =
         scene.sites.hosts.iter().filter(|host| !host.is_leaving && host.machine.label(keys::NODE_POOL).is_some());
     hosts.map(|host| host.price).sum()
@@ -84,7 +81,8 @@ pub fn apply(snapshot: &mut Snapshot, catalog: &Catalog, moves: &[Move]) -> Vec<
     let nodes: HashSet<String> = machines.map(|machine| machine.name().to_owned()).collect();
     snapshot.node_claims.retain(|name, _| !removed.contains(name.as_str()));
     snapshot.nodes.retain(|name, _| !nodes.contains(name));
-    snapshot.pods.retain(|_, pod| pod.node_name.as_ref().is_none_or(|node| !nodes.contains(node)));
+    let left_behind: Vec<_> = nodes.iter().flat_map(|node| snapshot.pods.on(node).all()).cloned().collect();
+    left_behind.iter().for_each(|pod| drop(snapshot.pods.remove(&pod.key)));
     names
 }
 
@@ -136,8 +134,8 @@ fn add_node(snapshot: &mut Snapshot, catalog: &Catalog, planned: &NewNode, name:
 
 /// Binds a pod elsewhere. Its own claims lose their allocation, so that they are allocated afresh there.
 fn rebind(snapshot: &mut Snapshot, key: &ObjectKey, node: &str) {
-    let Some(pod) = snapshot.pods.get_mut(key).map(Arc::make_mut) else { return };
-    pod.node_name = Some(node.to_owned());
+    snapshot.pods.edit(key, |pod| pod.node_name = Some(node.to_owned()));
+    let Some(pod) = snapshot.pods.get(key) else { return };
     let named = pod.shape.claims.iter().filter_map(|claim| match &claim.source {
         ClaimSource::Claim(name) => Some(name),
         ClaimSource::Template(_) => None,

@@ -45,8 +45,8 @@ struct Search<'s, 'a> {
 }
 
 pub(super) fn run<'a>(view: View<'a>, mut candidates: Vec<Candidate<'a>>, decision: &mut Decision) {
-    let View { snapshot, catalog, options, settings, fleet, stages } = view;
-    let allowances = budgets::of_machines(snapshot, &fleet.machines, settings.now);
+    let View { snapshot, catalog, options, settings, machines, stages } = view;
+    let allowances = budgets::of_machines(snapshot, &machines, settings.now);
     candidates.retain(|candidate| {
         let hindrance = candidate.hindrance(&allowances);
         hindrance.map(|stay| decision.stays.insert(candidate.name.to_owned(), stay)).is_none()
@@ -55,10 +55,10 @@ pub(super) fn run<'a>(view: View<'a>, mut candidates: Vec<Candidate<'a>>, decisi
         return;
     }
     // A pod that the scheduler has not looked at yet needs its room just as much.
-    let waiting = wanted::pods(snapshot, &Options { only_unschedulable: false, ..Options::default() }, fleet);
+    let waiting = wanted::pods(snapshot, &Options { only_unschedulable: false, ..Options::default() }, machines);
     let pods: Vec<&Pod> =
         waiting.iter().chain(candidates.iter().flat_map(|candidate| &candidate.pods)).copied().collect();
-    let (scene, state) = Scene::new(snapshot, catalog, options, fleet, &pods);
+    let (scene, state) = Scene::new(snapshot, catalog, options, machines, &pods);
     let refs: FxHashMap<*const Pod, PodRef> =
         scene.pods().map(|pod| (std::ptr::from_ref(scene.pod(pod)), pod)).collect();
 
@@ -125,7 +125,7 @@ impl<'a> Search<'_, 'a> {
         let is_poor = |host: &Host<'_>| {
             let pool = host.machine.label(keys::NODE_POOL).and_then(|name| self.scene.snapshot.node_pools.get(name));
             let has_gpus = host.capacity.iter().any(|(name, _)| crate::warnings::is_accelerator(name));
-            let is_in_use = host.pods.iter().any(|pod| pod.is_reschedulable() && (!has_gpus || uses_accelerator(pod)));
+            let is_in_use = host.pods().any(|pod| pod.is_reschedulable() && (!has_gpus || uses_accelerator(pod)));
             let is_free = host.price == tenon_model::Price::ZERO;
             !candidates::is_up(&host.machine, self.settings)
                 || candidates::drifted_since(&host.machine).is_some()
@@ -326,7 +326,7 @@ impl<'a> Search<'_, 'a> {
         for host in &self.scene.sites.hosts {
             if let Some(total) = host.machine.label(keys::NODE_POOL).map(|pool| totals.entry(pool).or_default()) {
                 total.price = total.price + host.price;
-                total.eviction_cost += eviction_cost(&host.pods);
+                total.eviction_cost += eviction_cost(host.pods());
             }
         }
         totals

@@ -143,7 +143,7 @@ impl<'t, 'a> Trial<'t, 'a> {
 
     fn check_balance(&self, saving: Price, totals: PoolTotals) -> Result<(), Stay> {
         let policy = |target: &Target<'_>| target.candidate.pool.object.spec.disruption.consolidation_policy;
-        let harm: f64 = self.targets.iter().map(|target| eviction_cost(&target.candidate.pods)).sum();
+        let harm: f64 = self.targets.iter().map(|target| eviction_cost(target.candidate.pods.iter().copied())).sum();
         let is_worth_it = saving.dollars() * totals.eviction_cost >= BALANCE * harm * totals.price.dollars();
         let is_balanced = self.targets.iter().any(|target| policy(target) == ConsolidationPolicy::Balanced);
         if is_balanced && !is_worth_it { Err(Stay::Unbalanced(saving)) } else { Ok(()) }
@@ -182,12 +182,12 @@ impl Target<'_> {
 }
 
 /// The harm of removing a node: one for the node, and about one a pod, more for those of high priority or deletion cost.
-pub(super) fn eviction_cost(pods: &[&Pod]) -> f64 {
-    let cost = |pod: &&Pod| {
+pub(super) fn eviction_cost<'a>(pods: impl Iterator<Item = &'a Pod>) -> f64 {
+    let cost = |pod: &Pod| {
         let stated =
             pod.annotations.get("controller.kubernetes.io/pod-deletion-cost").and_then(|c| c.parse::<i32>().ok());
         let priority = f64::from(pod.shape.priority.unwrap_or(0));
         (1.0 + f64::from(stated.unwrap_or(0)) / f64::from(1 << 27) + priority / f64::from(1 << 25)).clamp(0.0, 10.0)
     };
-    1.0 + pods.iter().filter(|pod| pod.is_reschedulable()).map(cost).sum::<f64>()
+    1.0 + pods.filter(|pod| pod.is_reschedulable()).map(cost).sum::<f64>()
 }

@@ -15,7 +15,7 @@ use super::{
     domain::{Region, reshape},
     keys_of, stand_ins,
 };
-use crate::{NewNode, NodeSpec, Options, Placement, Plan, provision, scene::Fleet, wanted};
+use crate::{NewNode, NodeSpec, Options, Placement, Plan, provision, wanted};
 
 /// Starts the name of a NodeClaim that is only planned. No real one has a colon in its name.
 pub(super) const PLANNED: &str = "planned:";
@@ -47,9 +47,9 @@ impl<'a> Chain<'a> {
         bookings: &'a Bookings<'a>,
     ) -> Self {
         let (mut options, mut kept_for_requests) = (options.clone(), BTreeSet::new());
-        let fleet = Fleet::of(snapshot);
-        let wanted = wanted::pods(snapshot, &options, &fleet);
-        for machine in fleet.machines.iter().filter(|machine| is_unopened(machine)) {
+        let machines = snapshot.machines();
+        let wanted = wanted::pods(snapshot, &options, &machines);
+        for machine in machines.iter().filter(|machine| is_unopened(machine)) {
             let name = machine.name().to_owned();
             match machine.claim.and_then(|claim| bookings.of_claim(claim)).filter(|owner| owner.stands()) {
                 Some(owner) => kept_for_requests.extend(owner.gang.request.map(|_| name)),
@@ -69,7 +69,7 @@ impl<'a> Chain<'a> {
             seats: seats.collect(),
             planned: BTreeMap::new(),
             kept_for_requests,
-            wanted: wanted.into_iter().filter_map(|pod| snapshot.pods.get_key_value(&pod.key)).collect(),
+            wanted: wanted.into_iter().filter_map(|pod| Some((&pod.key, snapshot.pods.get(&pod.key)?))).collect(),
         }
     }
 
@@ -123,7 +123,7 @@ impl<'a> Chain<'a> {
         let occupants = if pods.is_empty() { Vec::new() } else { self.occupants(&options) };
         let all: Vec<&Pod> = occupants.iter().chain(pods).map(Arc::as_ref).collect();
 
-        let mut plan = provision::plan_pods(&snapshot, self.catalog, &options, &Fleet::of(&snapshot), &all);
+        let mut plan = provision::plan_pods(&snapshot, self.catalog, &options, &snapshot.machines(), &all);
         let own = keys_of(pods);
         plan.existing.iter_mut().for_each(|node| node.pods.retain(|pod| own.contains(pod)));
         plan.existing.retain(|node| !node.pods.is_empty());

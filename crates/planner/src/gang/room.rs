@@ -22,7 +22,7 @@ use super::{
 };
 use crate::{
     Blocker, Options, Placement, Plan, Refusal, diagnose, launch, provision,
-    scene::{Fleet, PodRef, Scene, State},
+    scene::{PodRef, Scene, State},
     solve::{self, Bin, Effort, Solver},
     warnings,
 };
@@ -54,8 +54,8 @@ pub(super) fn find<'b, 'a>(
     let occupants = chain.occupants(&options);
     let copies = asks.iter().flat_map(|ask| ask.tiers.iter().flatten()).flat_map(|(_, pods)| pods);
     let pods: Vec<&Pod> = occupants.iter().chain(others).chain(copies).map(Arc::as_ref).collect();
-    let fleet = Fleet::of(&chain.settled);
-    let (scene, state) = Scene::new(&chain.settled, chain.catalog, &options, &fleet, &pods);
+    let machines = chain.settled.machines();
+    let (scene, state) = Scene::new(&chain.settled, chain.catalog, &options, &machines, &pods);
     let mut search = Search::new(chain, &scene, state);
 
     search.seat(search.refs(&occupants));

@@ -31,7 +31,7 @@ pub(super) struct Asked {
 impl Asked {
     /// For the pods that wait, and those that a ProvisioningRequest may announce.
     pub(super) fn of_pending(snapshot: &Snapshot) -> Self {
-        let pending = snapshot.pods.values().filter(|pod| pod.is_pending()).map(|pod| &pod.shape);
+        let pending = snapshot.pods.pending().map(|pod| &pod.shape);
         let announced = snapshot.pod_templates.values().map(|template| &template.pod.shape);
         Self::of(snapshot, pending.chain(announced).unique_by(|shape| Arc::as_ptr(shape)).map(|shape| &**shape))
     }

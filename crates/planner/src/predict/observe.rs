@@ -11,7 +11,6 @@ mod labels;
 mod sizes;
 mod study;
 
-use std::cell::OnceCell;
 use std::cmp::Reverse;
 use std::collections::{HashMap, HashSet};
 
@@ -76,13 +75,17 @@ pub struct Finding {
     pub(super) predicted: Resources,
 }
 
+/// The DaemonSets' pods and the static pods on a node.
+fn own_pods<'a>(snapshot: &'a Snapshot, node: &Node) -> impl Iterator<Item = &'a Pod> + use<'a> {
+    snapshot.pods.on(&node.name).own().iter().map(|pod| &**pod).filter(|pod| pod.is_active())
+}
+
 pub(super) struct Witnesses<'a> {
     /// By pool and instance type, newest first.
     machines: HashMap<(&'a str, &'a str), Vec<Machine<'a>>>,
     slices: HashMap<&'a str, Vec<&'a ResourceSlice>>,
     /// Those whose devices belong to no node.
     pub(super) drivers_without_nodes: HashSet<&'a str>,
-    own_pods: OnceCell<HashMap<&'a str, Vec<&'a Pod>>>,
 }
 
 #[derive(Clone, Copy)]
@@ -131,15 +134,6 @@ impl<'a> Witnesses<'a> {
         own.map(|((_, instance_type), all)| (*instance_type, all.first().and_then(|newest| newest.claim)))
     }
 
-    /// The DaemonSets' pods and the static pods on a node.
-    fn own_pods(&self, snapshot: &'a Snapshot, node: &str) -> &[&'a Pod] {
-        let by_node = self.own_pods.get_or_init(|| {
-            let pods = snapshot.pods.values().filter(|pod| pod.belongs_to_node() && pod.is_active());
-            pods.filter_map(|pod| Some((pod.node_name.as_deref()?, &**pod))).into_group_map()
-        });
-        by_node.get(node).map_or(&[], Vec::as_slice)
-    }
-
     fn new(snapshot: &'a Snapshot) -> Self {
         let key = |machine: &Machine<'a>| machine.label(keys::NODE_POOL).zip(machine.label(keys::INSTANCE_TYPE));
         let mut machines = snapshot.machines().into_iter().filter_map(|it| Some((key(&it)?, it))).into_group_map();
@@ -154,7 +148,6 @@ impl<'a> Witnesses<'a> {
                 .filter(|it| it.node_name().is_none())
                 .map(|it| it.driver.as_str())
                 .collect(),
-            own_pods: OnceCell::new(),
         }
     }
 }

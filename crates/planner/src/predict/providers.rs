@@ -208,11 +208,11 @@ fn operands(snapshot: &Snapshot) -> Vec<&DaemonSet> {
     let is_named_so =
         |key: &tenon_model::ObjectKey| [&key.name, &key.namespace].iter().any(|it| it.contains("gpu-operator"));
     let mut own_pods =
-        ["gpu-operator", "nvidia-gpu-operator"].into_iter().flat_map(|it| Snapshot::in_namespace(&snapshot.pods, it));
+        ["gpu-operator", "nvidia-gpu-operator"].into_iter().flat_map(|it| snapshot.pods.in_namespace(it));
     let is_cold = policies.is_empty()
         && !sets.values().any(|set| selects_operator_label(set))
         && (sets.values().any(|set| is_named_so(&set.key) && roles(set) == [Role::NodeFeatureDiscovery])
-            || own_pods.any(|(key, _)| key.name.starts_with("gpu-operator")));
+            || own_pods.any(|pod| pod.key.name.starts_with("gpu-operator")));
     let policies = policies.values().map(|policy| &**policy).chain(is_cold.then(|| &*DEFAULT_POLICY));
     let is_made = |name: &str| sets.values().any(|set| set.key.name == name && selects_operator_label(set));
     policies.flat_map(|policy| &policy.operands).filter(|operand| !is_made(&operand.key.name)).collect()

@@ -3,7 +3,7 @@
 //! A share cannot span two GPUs, and a sum cannot say that. So a fraction is rounded up to the next one that divides a
 //! GPU evenly, and each amount of memory has a dimension of its own that counts how often it fits.
 
-use tenon_model::{GpuShare, Pod, Resources};
+use tenon_model::{GpuShare, Pod, Residents, Resources};
 
 use super::dimensions::UNLIMITED;
 
@@ -46,14 +46,17 @@ pub(super) fn size(dimension: &str, requests: &Resources) -> i64 {
     whole.saturating_mul(PARTS_OF_A_GPU).saturating_add(requests.get(dimension))
 }
 
-/// What a pod that is bound takes of a dimension.
-pub(super) fn held_by(dimension: &str, pod: &Pod) -> i64 {
-    match pod.shape.gpu_share {
-        _ if !dimension.starts_with(PREFIX) => pod.shape.requests.get(dimension),
+/// What a node's pods take of a dimension.
+pub(super) fn held_by(dimension: &str, residents: &Residents) -> i64 {
+    if !dimension.starts_with(PREFIX) {
+        return residents.requests().get(dimension);
+    }
+    let held = |pod: &Pod| match pod.shape.gpu_share {
         _ if pod.key.namespace == RESERVATIONS => 0,
         Some(share) => requests(share).get(dimension),
         None => size(dimension, &pod.shape.requests),
-    }
+    };
+    residents.unfinished().iter().map(|pod| held(pod)).fold(0, i64::saturating_add)
 }
 
 /// The room of a node with so many GPUs of so many MiB each. `None` for a dimension that is no share.

@@ -102,7 +102,7 @@ pub(super) fn form<'a>(
     }
 
     let mut seen = FxHashSet::default();
-    for pod in snapshot.pods.values().filter(|pod| pod.node_name.is_some() && !pod.shape.anti_affinity.is_empty()) {
+    for pod in snapshot.pods.repelling() {
         if seen.insert((&pod.key.namespace, Arc::as_ptr(&pod.shape))) {
             selections.required_anti_affinity(&pod.key.namespace, &pod.shape);
         }

@@ -4,10 +4,11 @@ use std::{borrow::Cow, rc::Rc};
 
 use tenon_api::keys;
 use tenon_catalog::{Catalog, InstanceType};
-use tenon_model::{CapacityType, Effect, Labels, Machine, Node, NodeClaim, Pod, Price, Resources, Snapshot, Taint};
+use tenon_model::{
+    CapacityType, Effect, Labels, Machine, Node, NodeClaim, Pod, Price, Residents, Resources, Snapshot, Taint,
+};
 
 use super::{
-    Fleet,
     forecast::{Forecast, Forecaster},
     market::Types,
     overlays::Overlays,
@@ -30,7 +31,7 @@ pub(crate) struct Host<'a> {
     pub expected: Option<Rc<Forecast>>,
     /// Zero where it is reserved or not known.
     pub price: Price,
-    pub pods: Vec<&'a Pod>,
+    pub residents: &'a Residents,
     pub is_leaving: bool,
     pub takes_pods: bool,
 }
@@ -38,6 +39,11 @@ pub(crate) struct Host<'a> {
 impl<'a> Host<'a> {
     pub(crate) fn name(&self) -> &'a str {
         self.machine.name()
+    }
+
+    /// Those that take up room.
+    pub(crate) fn pods(&self) -> impl Iterator<Item = &'a Pod> + Clone + use<'a> {
+        self.residents.unfinished().iter().map(|pod| &**pod)
     }
 
     pub(crate) fn labels(&self) -> &Labels {
@@ -50,7 +56,7 @@ impl<'a> Host<'a> {
 pub(super) fn all<'a>(
     snapshot: &'a Snapshot,
     options: &Options,
-    fleet: &Fleet<'a>,
+    machines: &[Machine<'a>],
     types: &Types<'_>,
     predictor: &Predictor<'_>,
 ) -> Vec<Host<'a>> {
@@ -66,7 +72,7 @@ pub(super) fn all<'a>(
             capacity: machine.node.map(|node| node.capacity.clone()).unwrap_or_default(),
             expected: None,
             price: Price::ZERO,
-            pods: fleet.pods_on(machine).to_vec(),
+            residents: snapshot.residents(machine),
             is_leaving: is_leaving(machine),
             takes_pods: !is_leaving(machine) && !off_limits,
         };
@@ -86,7 +92,7 @@ pub(super) fn all<'a>(
         }
         host
     };
-    let mut hosts: Vec<_> = fleet.machines.iter().map(host).collect();
+    let mut hosts: Vec<_> = machines.iter().map(host).collect();
     hosts.sort_by_cached_key(|host| {
         let size = [Resources::NVIDIA_GPU, Resources::CPU, Resources::MEMORY].map(|name| host.capacity.get(name));
         (host.expected.is_some(), size)

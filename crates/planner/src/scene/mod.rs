@@ -26,7 +26,7 @@ mod state;
 mod topology;
 mod volumes;
 
-use std::collections::{BTreeSet, HashMap};
+use std::collections::BTreeSet;
 
 use tenon_catalog::{Catalog, ClassTypes};
 use tenon_dra::Allocator;
@@ -68,29 +68,13 @@ pub(crate) struct Scene<'a> {
     selections: Selections,
 }
 
-/// The nodes of a snapshot, and the pods on them.
-pub(crate) struct Fleet<'a> {
-    pub machines: Vec<Machine<'a>>,
-    pods_by_node: HashMap<&'a str, Vec<&'a Pod>>,
-}
-
-impl<'a> Fleet<'a> {
-    pub(crate) fn of(snapshot: &'a Snapshot) -> Self {
-        Self { machines: snapshot.machines(), pods_by_node: snapshot.pods_by_node() }
-    }
-
-    pub(crate) fn pods_on(&self, machine: &Machine<'a>) -> &[&'a Pod] {
-        machine.node.and_then(|node| self.pods_by_node.get(node.name.as_str())).map_or(&[], Vec::as_slice)
-    }
-}
-
 impl<'a> Scene<'a> {
     /// Prepares to place `pods`. One that has a node stands for the successor that it will get if it is evicted.
     pub(crate) fn new(
         snapshot: &'a Snapshot,
         catalog: &'a Catalog,
         options: &'a Options,
-        fleet: &Fleet<'a>,
+        machines: &[Machine<'a>],
         pods: &[&'a Pod],
     ) -> (Self, State) {
         let classes = snapshot.node_classes.values();
@@ -103,7 +87,7 @@ impl<'a> Scene<'a> {
         let predictor = predictor.for_pods(groups.iter().map(|group| &*group.shape));
 
         let market = Market::new(snapshot, options, &types, &predictor, &flavors::mentions(snapshot, &groups));
-        let mut hosts = hosts::all(snapshot, options, fleet, &types, &predictor);
+        let mut hosts = hosts::all(snapshot, options, machines, &types, &predictor);
         let overlays = overlays::Overlays::new(snapshot, options);
         hosts.iter_mut().for_each(|host| host.set_price(catalog, &overlays));
         let sites = Sites::new(market, hosts);

@@ -84,7 +84,7 @@ impl State {
                 continue;
             }
             state.count_host(scene, site, 1);
-            for pod in &host.pods {
+            for pod in host.pods() {
                 let same =
                     (&pod.key.namespace, Arc::as_ptr(&pod.labels), Arc::as_ptr(&pod.shape), pod.deletion.is_some());
                 state.settle(scene, residences.entry(same).or_insert_with(|| scene.residence_of(pod)), site);
@@ -152,7 +152,7 @@ impl State {
             .for_each(|(limit, amount)| self.left[limit] = self.left[limit].saturating_add(amount));
         if !scene.topology.counters.is_empty() {
             self.count_host(scene, site, -1);
-            host.pods.iter().for_each(|pod| self.count_pod(scene, &scene.residence_of(pod), site, -1));
+            host.pods().for_each(|pod| self.count_pod(scene, &scene.residence_of(pod), site, -1));
         }
     }
 
@@ -196,7 +196,7 @@ impl State {
         };
         let mut seen = BTreeSet::new();
         let is_uncounted = |claim: &ResourceClaim| host.expected.is_some() || claim.allocation.is_none();
-        for pod in host.pods.iter().filter(|_| !node.is_empty()).collect::<Vec<_>>() {
+        for pod in host.pods().take(if node.is_empty() { 0 } else { usize::MAX }) {
             let found =
                 pod.shape.claims.iter().filter_map(|wanted| needs::lookup(&scene.snapshot.devices, pod, wanted).ok());
             let own = found.filter_map(|found| match found {
@@ -220,12 +220,12 @@ impl State {
     /// Keeps room for the DaemonSet pods that a host is about to get.
     fn reserve_for_daemons(&mut self, scene: &Scene<'_>, site: usize) {
         let host = scene.sites.host(site);
-        let running: Vec<&Pod> = host.pods.iter().copied().filter(|pod| pod.is_owned_by("DaemonSet")).collect();
+        let running = host.residents.own().iter().filter(|pod| pod.is_owned_by("DaemonSet"));
         for daemon in scene.empty_nodes.daemons.iter().filter(|daemon| daemon.sites.contains(site)) {
             let ObjectKey { namespace, name } = &daemon.set.key;
             let is_its =
-                |pod: &&Pod| pod.key.namespace == *namespace && pod.owner.as_ref().is_some_and(|o| o.name == *name);
-            if running.iter().any(is_its) || !daemon.can_start(&host.allocatable, &scene.device_needs) {
+                |pod: &Arc<Pod>| pod.key.namespace == *namespace && pod.owner.as_ref().is_some_and(|o| o.name == *name);
+            if running.clone().any(is_its) || !daemon.can_start(&host.allocatable, &scene.device_needs) {
                 continue;
             }
             let size = scene.dimensions.size(daemon.requests(host.expected.as_ref().map(|forecast| &forecast.setup)));
@@ -267,7 +267,7 @@ fn free_room(scene: &Scene<'_>, host: &Host<'_>) -> Vec<i64> {
     for (room, name) in room.iter_mut().zip(scene.dimensions.names()) {
         let used = match name.strip_prefix(ATTACHMENTS) {
             Some(driver) if limits.is_some() => attached(scene, host, driver),
-            _ => host.pods.iter().fold(0, |sum: i64, pod| sum.saturating_add(gpu_shares::held_by(name, pod))),
+            _ => gpu_shares::held_by(name, host.residents),
         };
         // An overfull node still takes pods that ask for none of that resource.
         *room = room.saturating_sub(used).max(0);
@@ -276,6 +276,6 @@ fn free_room(scene: &Scene<'_>, host: &Host<'_>) -> Vec<i64> {
 }
 
 fn attached(scene: &Scene<'_>, host: &Host<'_>, driver: &str) -> i64 {
-    let claims = host.pods.iter().flat_map(|pod| pod.all_volume_claims());
+    let claims = host.pods().flat_map(|pod| pod.all_volume_claims());
     claims.filter(|claim| driver_of(scene.snapshot, claim) == Some(driver)).collect::<BTreeSet<_>>().len() as i64
 }

@@ -134,7 +134,7 @@ impl Topology {
         }
 
         let wanted: BTreeSet<SelectionId> = groups.iter().flat_map(|group| group.selections.iter().copied()).collect();
-        for pod in sites.hosts.iter().flat_map(|host| &host.pods).filter(|_| !wanted.is_empty()) {
+        for pod in sites.hosts.iter().flat_map(|host| host.pods()).filter(|_| !wanted.is_empty()) {
             for identity in guarded_by(&pod.key.namespace, &pod.shape, selections) {
                 if wanted.contains(&identity.selection) {
                     topology.counter(identity, sites);

@@ -76,7 +76,7 @@ impl Solver<'_, '_> {
         // Preemption is making room there, and the pod needs no other node while its victims shut down.
         let is_awaited = !placed
             && self.state.open.contains(site)
-            && self.scene.sites.host(site).pods.iter().any(|victim| victim.deletion.is_some());
+            && self.scene.sites.host(site).pods().any(|victim| victim.deletion.is_some());
         self.on_hosts.extend(is_awaited.then_some((site, pod)));
         self.order.extend((placed || is_awaited).then_some(pod));
         placed || is_awaited
@@ -105,7 +105,7 @@ impl Solver<'_, '_> {
             });
             let applies = |digest: &ShapeDigest| wanted.get(digest).is_some_and(|&is_pending| is_pending || *is_fresh);
             for (digest, count) in shapes_bought_for(host).filter(|(digest, _)| applies(digest)) {
-                let pods = host.pods.iter().chain(&newcomers);
+                let pods = host.pods().chain(newcomers.iter().copied());
                 let have = pods.filter(|pod| {
                     *digests.entry(Arc::as_ptr(&pod.shape)).or_insert_with(|| pod.shape.digest()) == digest
                 });

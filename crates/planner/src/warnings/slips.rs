@@ -56,7 +56,7 @@ pub(super) fn misspellings(snapshot: &Snapshot, catalog: &Catalog) -> Vec<Warnin
     for (kind, name, requirements) in of_pools.chain(of_profiles).chain(of_overlays) {
         requirements.iter().for_each(|requirement| check(&|| ObjectRef::cluster(kind, name), requirement));
     }
-    for pod in snapshot.pods.values().filter(|pod| pod.is_pending()).unique_by(|pod| Arc::as_ptr(&pod.shape)) {
+    for pod in snapshot.pods.pending().unique_by(|pod| Arc::as_ptr(&pod.shape)) {
         let required = pod.shape.node_affinity.iter().flat_map(|affinity| &affinity.terms);
         let terms = required.chain(pod.shape.preferred_nodes.iter().map(|preferred| &preferred.term));
         for requirement in pod.shape.node_selector.iter().chain(terms.flat_map(|term| term.labels.iter())) {

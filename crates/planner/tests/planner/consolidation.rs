@@ -48,8 +48,8 @@ fn lopsided_cluster(pairs: usize) -> Snapshot {
     });
     let mut cluster = snapshot(&[pool("c6i, m6i, r6i").yaml(), apps.collect()]);
     let empty = cluster.clone();
-    for (key, pod) in &empty.pods {
-        let alone = Snapshot { pods: [(key.clone(), pod.clone())].into_iter().collect(), ..empty.clone() };
+    for pod in empty.pods.values() {
+        let alone = Snapshot { pods: [pod.clone()].into_iter().collect(), ..empty.clone() };
         fleets::launch(&mut cluster, &CATALOG, tenon_planner::plan(&alone, &CATALOG, &Options::default()).nodes);
     }
     cluster
@@ -123,7 +123,7 @@ fn shrunken_cluster(seed: u64) -> (Snapshot, usize) {
     let mut snapshot = snapshot(&objects);
     let plan = tenon_planner::plan(&snapshot, &CATALOG, &Options::default());
     fleets::launch(&mut snapshot, &CATALOG, plan.nodes);
-    snapshot.pods.retain(|_, _| random.random_bool(0.5));
+    snapshot.pods.retain(|_| random.random_bool(0.5));
     (snapshot, budget)
 }
 

@@ -45,7 +45,7 @@ fn a_live_plan_waits_for_a_claim_that_binds_by_itself() {
     let claim = object("v1", "PersistentVolumeClaim", "data", &claim_spec(""));
     let mut snapshot =
         snapshot(&[pool("m6i").yaml(), storage_class("Immediate", ""), claim, app("job", 1, "", BY_NAME)]);
-    snapshot.pods.values_mut().for_each(|pod| std::sync::Arc::make_mut(pod).unschedulable = true);
+    snapshot.pods = snapshot.pods.edited(|pod| pod.unschedulable = true);
     let live = tenon_planner::Options { only_unschedulable: true, ..Default::default() };
     assert_eq!(refused(&tenon_planner::plan(&snapshot, &CATALOG, &live)).1, "VolumeNotUsable");
 }

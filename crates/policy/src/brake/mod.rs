@@ -8,7 +8,7 @@ mod holds;
 mod ledger;
 
 use std::{
-    collections::{BTreeMap, BTreeSet, HashMap, HashSet},
+    collections::{BTreeMap, BTreeSet, HashMap},
     time::Duration,
 };
 
@@ -17,7 +17,7 @@ use tenon_api::{keys, nodeclaim::INITIALIZED};
 use tenon_model::{NodeClaim, NodePool, Snapshot};
 use tenon_planner::Throttle;
 
-use crate::{machine::is_starting, purpose::Purpose};
+use crate::{machine::has_been_used, machine::is_starting, purpose::Purpose};
 
 pub use self::{
     holds::Holds,
@@ -189,12 +189,7 @@ fn successes<'a>(claims: &[&'a NodeClaim], since: Timestamp) -> impl Iterator<It
 /// For each shape, when the last node that was bought for it, and that work runs on, initialized.
 fn served_shapes(snapshot: &Snapshot, claims: &[&NodeClaim], since: Timestamp) -> HashMap<String, Timestamp> {
     let mut successes: Vec<_> = successes(claims, since).collect();
-    if successes.is_empty() {
-        return HashMap::new();
-    }
-    let work = snapshot.pods.values().filter(|pod| !pod.belongs_to_node());
-    let used: HashSet<_> = work.filter_map(|pod| pod.node_name.as_deref()).collect();
-    successes.retain(|(claim, _)| claim.node_name().is_some_and(|node| used.contains(node)));
+    successes.retain(|(claim, _)| claim.node_name().is_some_and(|node| has_been_used(snapshot, node)));
     successes.sort_by_key(|(_, at)| *at);
     let shapes = |claim| Purpose::of(claim).map(|purpose| purpose.shapes).unwrap_or_default();
     successes.into_iter().flat_map(|(claim, at)| shapes(claim).into_iter().map(move |shape| (shape, at))).collect()

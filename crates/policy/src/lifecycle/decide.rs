@@ -52,12 +52,10 @@ pub enum Step {
     Terminate,
 }
 
-/// `pods` gives those on the machine's Node.
 pub fn decide(
     inspector: &Inspector,
     machine: Machine,
     Sighting { nodes: twins, was_deleted }: Sighting,
-    pods: impl FnOnce() -> Option<Vec<Arc<Pod>>>,
     now: Timestamp,
 ) -> Step {
     let Some(claim) = machine.claim else {
@@ -87,7 +85,14 @@ pub fn decide(
         return Step::Register;
     }
     if !claim.is_initialized() {
-        return await_devices(inspector, claim, node, &pods().unwrap_or_default(), deadlines.initialization, now);
+        return await_devices(
+            inspector,
+            claim,
+            node,
+            inspector.snapshot.residents(&machine).all(),
+            deadlines.initialization,
+            now,
+        );
     }
     match (node.label(keys::INITIALIZED), claim.annotation(TAGGED)) {
         (None, _) => Step::Initialize,
@@ -170,13 +175,13 @@ mod tests {
 
     fn step(claim_patch: Value, node_patch: Option<Value>, work: bool, second: i64) -> Step {
         let (claim, node) = (claim("c", claim_patch), node_patch.map(|patch| node("n", patch)));
-        let pods = || work.then(|| vec![Arc::new(pod("p", json!({})))]);
-        let (snapshot, catalog) = (Default::default(), tenon_catalog::Catalog::of([], Default::default()));
+        let pods = work.then(|| Arc::new(pod("p", json!({"spec": {"nodeName": "n"}})))).into_iter().collect();
+        let (snapshot, catalog) =
+            (tenon_model::Snapshot { pods, ..Default::default() }, tenon_catalog::Catalog::of([], Default::default()));
         decide(
             &Inspector::new(&snapshot, &catalog),
             Machine { claim: Some(&claim), node: node.as_ref() },
             Sighting { nodes: 1, was_deleted: false },
-            pods,
             at(second),
         )
     }

@@ -31,13 +31,12 @@ use crate::{machine::is_work, provision::Placements};
 pub struct View<'a> {
     pub snapshot: &'a Snapshot,
     pub placements: &'a Placements,
-    pub pods_on: &'a dyn Fn(&str) -> Vec<Arc<Pod>>,
     pub now: Timestamp,
 }
 
 impl View<'_> {
     fn work_on(&self, node: &str) -> Vec<Arc<Pod>> {
-        (self.pods_on)(node).into_iter().filter(|pod| is_work(pod)).collect()
+        self.snapshot.pods.on(node).all().iter().filter(|pod| is_work(pod)).cloned().collect()
     }
 }
 

@@ -72,8 +72,7 @@ impl Queue {
         let mut shapes = Shapes { snapshot, digests: HashMap::new(), first_turns: OnceCell::new() };
         let mut queue: Vec<_> = machines.filter_map(|machine| self.place(view, &mut shapes, machine)).collect();
         queue.sort_by_key(|place| (place.purpose.planned, place.purpose.rank));
-        let is_rival = |pod: &Arc<Pod>| pod.is_pending() && pod.request().is_none();
-        let has_rivals = snapshot.pods.values().any(is_rival);
+        let has_rivals = snapshot.pods.pending().any(|pod| pod.request().is_none());
         let Spreads { due: bind, awaited_on } = Spreads::of(view, &queue);
         let mut turns = Turns { is_pacing: !bind.is_empty(), bind, ..Turns::default() };
         let is_pressed = queue.iter().any(|place| place.is_pressed(hold));

@@ -10,12 +10,12 @@ pub(crate) struct Room<'a> {
     pub claim: &'a NodeClaim,
     pub node: &'a Node,
     /// Those that are bound to it.
-    pub pods: Vec<Arc<Pod>>,
+    pub pods: &'a [Arc<Pod>],
 }
 
 impl<'a> Room<'a> {
-    pub(crate) fn of(view: &View<'_>, claim: &'a NodeClaim, node: &'a Node) -> Self {
-        Self { claim, node, pods: (view.pods_on)(&node.name) }
+    pub(crate) fn of(view: &View<'a>, claim: &'a NodeClaim, node: &'a Node) -> Self {
+        Self { claim, node, pods: view.snapshot.pods.on(&node.name).all() }
     }
 
     /// Whether the node has the labels, taints and resources for some pods, besides those that it runs.

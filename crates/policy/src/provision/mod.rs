@@ -8,7 +8,7 @@ use std::{
 };
 
 use jiff::Timestamp;
-use tenon_api::nodeclaim::REGISTERED;
+use tenon_api::{keys::DISRUPTED_TAINT, nodeclaim::REGISTERED};
 use tenon_catalog::{Catalog, labels::GPU_NAME};
 use tenon_model::{Closure, NodeClaim, ObjectKey, Snapshot};
 use tenon_planner::{
@@ -20,7 +20,7 @@ pub use self::claim::{claim_for, purpose};
 use crate::{
     Settings,
     brake::{self, Brake, Wait},
-    machine::{is_stalled, is_starting},
+    machine::{has_been_used, is_stalled, is_starting},
     nodepool,
     purpose::{Opening, Purpose},
     removal::drain,
@@ -175,14 +175,13 @@ pub fn wasted<'a>(snapshot: &'a Snapshot, decision: &Decision) -> Vec<&'a NodeCl
     if waiting_since.is_empty() {
         return Vec::new();
     }
-    let work = snapshot.pods.values().filter(|pod| !pod.belongs_to_node());
-    let mut used: HashSet<_> =
-        work.filter_map(|pod| pod.node_name.as_deref().or(pod.nominated_node.as_deref())).collect();
-    used.extend(decision.plan.existing.iter().map(|placement| placement.name.as_str()));
+    let nominated = snapshot.pods.pending().filter_map(|pod| pod.nominated_node.as_deref());
+    let awaited: HashSet<_> = nominated.chain(decision.plan.existing.iter().map(|it| it.name.as_str())).collect();
     let is_idle = |claim: &&NodeClaim| {
         let node = claim.node_name().and_then(|name| snapshot.nodes.get(name));
-        let is_free =
-            node.is_some_and(|node| !used.contains(&*node.name) && !node.has_taint(tenon_api::keys::DISRUPTED_TAINT));
+        let is_free = node.is_some_and(|node| {
+            !awaited.contains(&*node.name) && !has_been_used(snapshot, &node.name) && !node.has_taint(DISRUPTED_TAINT)
+        });
         is_free && claim.is(REGISTERED) && !is_stalled(claim) && claim.deletion().is_none()
     };
     let was_for_them = |purpose: Purpose| {

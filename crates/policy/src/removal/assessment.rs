@@ -4,7 +4,7 @@ use std::{collections::BTreeMap, sync::Arc};
 
 use jiff::Timestamp;
 use tenon_catalog::Catalog;
-use tenon_model::{NodeClaim, Pod, Price, Snapshot};
+use tenon_model::{NodeClaim, Price, Snapshot};
 use tenon_planner::{
     Options,
     disruption::{self as planner, Decision, Reason, Stay, Terms, allowances},
@@ -51,12 +51,8 @@ impl<'a> Assessment<'a> {
         instance_of: &dyn Fn(&NodeClaim) -> Option<Arc<Attachments>>,
         now: Timestamp,
     ) -> Self {
-        let mut by_node = BTreeMap::<&str, Vec<Arc<Pod>>>::new();
-        for (node, pod) in snapshot.pods.values().filter_map(|pod| Some((pod.node_name.as_deref()?, pod))) {
-            by_node.entry(node).or_default().push(Arc::clone(pod));
-        }
-        let (pods_on, gates) = (&|node: &str| by_node.get(node).cloned().unwrap_or_default(), settings.feature_gates);
-        let inputs = Inputs { snapshot, catalog, instance_of, pods_on, gates, now };
+        let gates = settings.feature_gates;
+        let inputs = Inputs { snapshot, catalog, instance_of, gates, now };
         let judgement = judge(snapshot, review(&inputs, &mut Activity::default()), gates);
         let (mut marked, mut drift, mut rulings) = (snapshot.clone(), BTreeMap::new(), BTreeMap::new());
         for case in &judgement.cases {

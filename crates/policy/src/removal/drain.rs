@@ -1,10 +1,6 @@
 //! Which pods leave a node now, and how.
 
-use std::{
-    collections::{BTreeSet, HashMap},
-    sync::Arc,
-    time::Duration,
-};
+use std::{collections::BTreeSet, sync::Arc, time::Duration};
 
 use jiff::Timestamp;
 use tenon_api::keys;
@@ -49,18 +45,16 @@ pub fn protection(snapshot: &Snapshot, claim: Option<&NodeClaim>, pod: &Pod, now
 /// The pods that drains will spare for a good while yet, so that a node for them would stand idle.
 pub fn lingering(snapshot: &Snapshot, now: Timestamp) -> BTreeSet<ObjectKey> {
     let deleted =
-        snapshot.node_claims.values().filter_map(|claim| Some((claim.node_name()?, (claim, claim.deletion()?))));
-    let deleted: HashMap<_, _> = deleted.collect();
-    if deleted.is_empty() {
-        return BTreeSet::new();
+        snapshot.node_claims.values().filter_map(|claim| Some((claim, claim.node_name()?, claim.deletion()?)));
+    let mut lingering = BTreeSet::new();
+    for (claim, node, began) in deleted {
+        let lingers = |pod: &&Arc<Pod>| {
+            deadline(claim, began).is_none_or(|end| elapsed(now, end) > grace_of(pod).saturating_add(LEAD * 2))
+                && protection(snapshot, Some(claim), pod, now).is_some()
+        };
+        lingering.extend(snapshot.pods.on(node).all().iter().filter(lingers).map(|pod| pod.key.clone()));
     }
-    let lingers = |pod: &Pod| {
-        let (claim, began) = deleted.get(pod.node_name.as_deref()?)?;
-        let is_far =
-            deadline(claim, *began).is_none_or(|end| elapsed(now, end) > grace_of(pod).saturating_add(LEAD * 2));
-        protection(snapshot, Some(claim), pod, now).filter(|_| is_far).map(|_| pod.key.clone())
-    };
-    snapshot.pods.values().filter_map(|pod| lingers(pod)).collect()
+    lingering
 }
 
 #[derive(Debug, Default)]

@@ -1,8 +1,7 @@
 //! From the planner's answers to moves that are ready to be carried out.
 
 use std::{
-    cell::OnceCell,
-    collections::{BTreeMap, BTreeSet, HashMap},
+    collections::{BTreeMap, BTreeSet},
     sync::Arc,
     time::Duration,
 };
@@ -11,7 +10,7 @@ use jiff::Timestamp;
 use kube::ResourceExt;
 use tenon_api::{self as api, keys, nodeclaim::DISRUPTION_REASON};
 use tenon_catalog::Catalog;
-use tenon_model::{NodeClaim, Pod, Snapshot};
+use tenon_model::{NodeClaim, Snapshot};
 use tenon_planner::{
     NewNode, Options,
     disruption::{self as planner, Decision, Reason, Terms},
@@ -58,7 +57,7 @@ impl Search<'_> {
         let mut decision = planner::decide(snapshot, catalog, options, &terms);
         let destinations = decision.moves.iter().map(|chosen| chosen.launch.len() + chosen.onto.len()).sum();
         let brakes = brake::all(snapshot, settings.launch_backoff, now);
-        let mut maker = Maker { snapshot, catalog, settings, random, pods: OnceCell::new(), brakes, launches: 0, now };
+        let mut maker = Maker { snapshot, catalog, settings, random, brakes, launches: 0, now };
         let mut moves = Vec::new();
         for chosen in std::mem::take(&mut decision.moves) {
             // Where the replacement needs the old node's place, the provisioner launches it once that is free.
@@ -85,7 +84,6 @@ struct Maker<'a> {
     catalog: &'a Catalog,
     settings: &'a Settings,
     random: &'a dyn Fn() -> u64,
-    pods: OnceCell<HashMap<&'a str, Vec<&'a Pod>>>,
     brakes: BTreeMap<String, Brake>,
     launches: usize,
     now: Timestamp,
@@ -112,13 +110,7 @@ impl Maker<'_> {
         }
         let member = |name: &String| {
             let claim = self.snapshot.node_claims.get(name)?;
-            let pods = self
-                .pods
-                .get_or_init(|| self.snapshot.pods_by_node())
-                .get(claim.node_name()?)
-                .into_iter()
-                .flatten()
-                .filter(|pod| is_work(pod));
+            let pods = self.snapshot.pods.on(claim.node_name()?).all().iter().filter(|pod| is_work(pod));
             Some((Arc::clone(claim), pods.map(|pod| Record::mark(pod)).collect()))
         };
         let members = names.iter().map(member).collect::<Option<_>>()?;

@@ -37,7 +37,7 @@ pub struct Review<'a> {
     pub machine: Machine<'a>,
     pub pool: Option<&'a NodePool>,
     /// Those on its node.
-    pub pods: Vec<Arc<Pod>>,
+    pub pods: &'a [Arc<Pod>],
     pub marks: Marks,
     pub wishes: Vec<Wish>,
     /// Its reservation has ended, and it runs on, on demand.
@@ -57,7 +57,6 @@ pub struct Inputs<'a, 'b> {
     pub snapshot: &'a Snapshot,
     pub catalog: &'a Catalog,
     pub instance_of: &'b dyn Fn(&NodeClaim) -> Option<Arc<Attachments>>,
-    pub pods_on: &'b dyn Fn(&str) -> Vec<Arc<Pod>>,
     pub gates: FeatureGates,
     pub now: Timestamp,
 }
@@ -87,13 +86,13 @@ pub fn review<'a>(inputs: &Inputs<'a, '_>, activity: &mut Activity) -> Reviews<'
         }
         let pool = claim.pool_name().and_then(|name| snapshot.node_pools.get(name)).map(|pool| &**pool);
         let instance = (inputs.instance_of)(claim);
-        let pods = machine.node.map(|node| (inputs.pods_on)(&node.name)).unwrap_or_default();
+        let pods = snapshot.residents(&machine).all();
         let (mut marks, alarm) = (Marks::on(claim), &mut reviews.alarm);
         if let Some(standard) = claim.pool_name().and_then(|name| standards.get(name)) {
             marks.set_drift(standard.judge(claim, machine, instance.as_deref(), now));
         }
         marks.set_health(fault.as_ref(), reboot::succeeded_at(claim), now);
-        let last_pod_event = machine.node.and_then(|node| activity.observe(&node.name, &pods, now));
+        let last_pod_event = machine.node.and_then(|node| activity.observe(&node.name, pods, now));
         alarm.has_passed(marks.set_activity(claim, pool, last_pod_event, now));
 
         let wishes = [
@@ -166,7 +165,7 @@ fn surplus<'a>(inputs: &Inputs<'a, '_>) -> BTreeSet<&'a str> {
     for (pool, wanted, mut members) in static_pools(inputs.snapshot) {
         let Some(over) = members.len().checked_sub(wanted).filter(|over| *over > 0) else { continue };
         members.sort_by_cached_key(|machine| {
-            let pods = (inputs.pods_on)(machine.name());
+            let pods = inputs.snapshot.residents(machine).all();
             let protections = pods.iter().filter_map(|pod| why_pod_stays(inputs.snapshot, Some(pool), pod, inputs.now));
             (
                 !machine.claim.is_some_and(|claim| claim.is(DISRUPTION_REASON)),

@@ -3,6 +3,7 @@
 use tenon_catalog::InstanceFacts;
 use tenon_model::{Node, NodeClaim};
 
+use super::own_pods;
 use super::{Study, was_bought_for};
 use crate::predict::doubt::{Cause, CauseKind};
 use crate::predict::family::{Family, Style};
@@ -17,8 +18,7 @@ impl Study<'_, '_> {
     pub(super) fn failure(&mut self, claim: &NodeClaim, node: Option<&Node>) {
         let (snapshot, witnesses) = (self.predictor.snapshot, self.predictor.witnesses());
         let ready = node.filter(|node| node.is_ready());
-        let mut waiting =
-            ready.iter().flat_map(|node| witnesses.own_pods(snapshot, &node.name)).flat_map(|it| &it.waiting);
+        let mut waiting = ready.iter().flat_map(|node| own_pods(snapshot, node)).flat_map(|it| &it.waiting);
         // A driver that cannot be pulled says nothing about the type.
         if waiting.any(|waiting| waiting.reason.contains("Image")) {
             return;

@@ -6,7 +6,7 @@ use tenon_catalog::capacity::EFA;
 use tenon_catalog::user_data::{HUGE_PAGES, HUGE_PAGES_2MI};
 use tenon_model::{Pod, Resources};
 
-use super::{Study, Witness};
+use super::{Study, Witness, own_pods};
 use crate::predict::asked::is_optional;
 use crate::predict::family::Family;
 use crate::predict::lesson::DaemonRequests;
@@ -99,7 +99,7 @@ impl Study<'_, '_> {
         let mut of_static_pods = Resources::default();
         for witness in witnesses {
             let mut sum = Resources::default();
-            for pod in self.predictor.witnesses().own_pods(snapshot, &witness.node.name) {
+            for pod in own_pods(snapshot, witness.node) {
                 match pod.owner.as_ref().filter(|owner| owner.kind == "DaemonSet") {
                     Some(owner) => {
                         let set = snapshot.daemon_sets.get_key_value(&pod.key.sibling(&owner.name));

@@ -243,8 +243,8 @@ impl Bench<'_> {
         };
         self.allowances.shares_a_budget_with_a_leaving_pod(pod)
             || self.snapshot.budgets_of(pod).any(|(_, budget)| {
-                let mut neighbours = Snapshot::in_namespace(&self.snapshot.pods, &pod.key.namespace);
-                !budget.never_allows && neighbours.any(|(_, other)| is_starting(other) && budget.selects(other))
+                let mut neighbours = self.snapshot.pods.in_namespace(&pod.key.namespace);
+                !budget.never_allows && neighbours.any(|other| is_starting(other) && budget.selects(other))
             })
     }
 }

@@ -52,18 +52,8 @@ impl Cluster {
     /// Each node's ruling, with its deadline and whether it is closed.
     fn at(&self, second: i64) -> Vec<String> {
         let catalog = Catalog::of([], [].into());
-        let pods_on = |node: &str| -> Vec<Arc<_>> {
-            self.0.pods.values().filter(|pod| pod.node_name.as_deref() == Some(node)).cloned().collect()
-        };
         let gates = FeatureGates { node_repair: true, reboot_for_repair: true, ..FeatureGates::default() };
-        let inputs = Inputs {
-            snapshot: &self.0,
-            catalog: &catalog,
-            instance_of: &|_| None,
-            pods_on: &pods_on,
-            gates,
-            now: at(second),
-        };
+        let inputs = Inputs { snapshot: &self.0, catalog: &catalog, instance_of: &|_| None, gates, now: at(second) };
         let judgement = judge(&self.0, review(&inputs, &mut Activity::default()), gates);
         let closed = judgement.closed(&BTreeMap::new(), &[]);
         let brief = |case: &Case<'_>| {
