@@ -11,6 +11,10 @@ use tenon_sim::{
     seeds,
 };
 
+/// The binary's own.
+#[global_allocator]
+static ALLOCATOR: mimalloc::MiMalloc = mimalloc::MiMalloc;
+
 /// Runs the real controller on a simulated cluster and cloud, in simulated time
 #[derive(Parser)]
 #[command(name = "hack/simulate", args_conflicts_with_subcommands = true, arg_required_else_help = true)]

@@ -28,7 +28,11 @@ spec:
 ";
 
 fn load(objects: &str) -> Snapshot {
-    tenon_manifest::from_str(&format!("{CLASS_AND_POOL}{objects}")).expect("a generated manifest is valid").snapshot
+    read(&format!("{CLASS_AND_POOL}{objects}"))
+}
+
+pub(crate) fn read(manifest: &str) -> Snapshot {
+    tenon_manifest::from_str(manifest).expect("a valid manifest").snapshot
 }
 
 fn pod(text: &mut String, name: &str, label: &str, millicores: u32, mebibytes: u32, spec: &str) {
@@ -143,7 +147,7 @@ fn running_node(text: &mut String, number: usize, known: &tenon_catalog::Instanc
 }
 
 /// Half-full nodes of one type, each with eight pods of a size of its own.
-pub(crate) fn half_full(nodes: usize, catalog: &Catalog) -> Snapshot {
+pub(crate) fn half_full(nodes: usize, catalog: &Catalog) -> String {
     let mut random = StdRng::seed_from_u64(4);
     let known = catalog.instance_type(&load("").node_classes["default"].object, "m6i.4xlarge").expect("it is listed");
     let mut text = String::new();
@@ -153,11 +157,11 @@ pub(crate) fn half_full(nodes: usize, catalog: &Catalog) -> Snapshot {
         (0..8).for_each(|index| pod(&mut text, &format!("pod-{node}-{index}"), "", millicores, mebibytes, &spec));
         running_node(&mut text, node, &known);
     }
-    load(&text)
+    CLASS_AND_POOL.to_owned() + &text
 }
 
 /// ProvisioningRequests of four one-GPU pods, each in one zone.
-pub(crate) fn requests(count: usize) -> Snapshot {
+pub(crate) fn requests(count: usize) -> String {
     let worker = "{containers: [{name: main, image: app, resources: {limits: {nvidia.com/gpu: 1}}}]}";
     let mut text = format!(
         "---\n{{apiVersion: v1, kind: PodTemplate, metadata: {{name: worker}}, template: {{spec: {worker}}}}}\n"
@@ -168,5 +172,52 @@ pub(crate) fn requests(count: usize) -> Snapshot {
         let kind = "apiVersion: autoscaling.x-k8s.io/v1, kind: ProvisioningRequest";
         let _ = writeln!(text, "---\n{{{kind}, metadata: {{name: request-{index}}}, spec: {spec}}}");
     }
-    load(&text)
+    CLASS_AND_POOL.to_owned() + &text
+}
+
+/// A Deployment of four replicas, whose size no other number has.
+fn deployment(text: &mut String, number: usize, spec: &str) {
+    let (labels, memory) = (format!("{{app: app-{number}}}"), 1000 + number);
+    let resources = format!("{{requests: {{cpu: {}m, memory: {memory}Mi}}}}", 500 + number % 1000);
+    let spec = format!("{{containers: [{{name: main, image: app, resources: {resources}}}], {spec}}}");
+    let spec = format!(
+        "{{replicas: 4, selector: {{matchLabels: {labels}}}, template: {{metadata: {{labels: {labels}}}, spec: {spec}}}}}"
+    );
+    let _ = writeln!(
+        text,
+        "---\n{{apiVersion: apps/v1, kind: Deployment, metadata: {{name: app-{number}}}, spec: {spec}}}"
+    );
+}
+
+/// Nodes with four free GPUs in ResourceSlices, and as many Deployments whose pods each claim one.
+pub(crate) fn slices(nodes: usize) -> String {
+    let mut text = CLASS_AND_POOL.to_owned();
+    let dra = "---\napiVersion: resource.k8s.io/v1\nkind:";
+    let selectors = "[{cel: {expression: \"device.driver == 'gpu.nvidia.com'\"}}]";
+    let _ = writeln!(text, "{dra} DeviceClass\nmetadata: {{name: gpu}}\nspec: {{selectors: {selectors}}}");
+    let claim = "{devices: {requests: [{name: gpu, exactly: {deviceClassName: gpu}}]}}";
+    let _ = writeln!(text, "{dra} ResourceClaimTemplate\nmetadata: {{name: gpu}}\nspec: {{spec: {claim}}}");
+    for node in 0..nodes {
+        let status = "{allocatable: {cpu: 48, memory: 180Gi, pods: 110}}";
+        let _ =
+            writeln!(text, "---\n{{apiVersion: v1, kind: Node, metadata: {{name: node-{node}}}, status: {status}}}");
+        let device = |gpu| format!("{{name: gpu-{gpu}, attributes: {{uuid: {{string: GPU-{node}-{gpu}}}}}}}");
+        let (devices, pool) =
+            ([0, 1, 2, 3].map(device).join(", "), format!("{{name: node-{node}, resourceSliceCount: 1}}"));
+        let spec = format!("{{driver: gpu.nvidia.com, nodeName: node-{node}, pool: {pool}, devices: [{devices}]}}");
+        let _ = writeln!(text, "{dra} ResourceSlice\nmetadata: {{name: node-{node}}}\nspec: {spec}");
+        deployment(&mut text, node, "resourceClaims: [{name: gpu, resourceClaimTemplateName: gpu}]");
+    }
+    text
+}
+
+/// Pools that allow every type, each with a Deployment of its own.
+pub(crate) fn pools(count: usize) -> String {
+    let (class, pool) = CLASS_AND_POOL.split_once("---\n").expect("two documents");
+    let mut text = class.to_owned();
+    for number in 0..count {
+        let _ = write!(text, "---\n{}", pool.replace("name: main", &format!("name: pool-{number}")));
+        deployment(&mut text, number, &format!("nodeSelector: {{karpenter.sh/nodepool: pool-{number}}}"));
+    }
+    text
 }

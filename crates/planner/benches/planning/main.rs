@@ -1,6 +1,7 @@
 //! Times the planner on generated clusters, and measures where consolidation comes to rest.
 //!
 //! `hack/bench` runs it. Each row runs in a process of its own, so that its peak memory is its own.
+//! An argument names one row, or a manifest to time.
 
 #![allow(clippy::expect_used)]
 
@@ -17,7 +18,7 @@ use jiff::Timestamp;
 use tenon_catalog::Catalog;
 use tenon_model::Snapshot;
 use tenon_planner::{
-    Options,
+    Options, Plan,
     disruption::{self, Settings},
 };
 
@@ -30,7 +31,7 @@ const WORKLOADS: [&str; 6] = ["two-pods", "inference", "llm-serving", "training"
 
 type Row = (&'static str, fn());
 
-const ROWS: [Row; 11] = [
+const ROWS: [Row; 15] = [
     ("mix-10000", || time_plan(&clusters::mixed_rules(10_000), &clusters::made_up_catalog())),
     ("mix-20000", || time_plan(&clusters::mixed_rules(20_000), &clusters::made_up_catalog())),
     ("different-10000-on-5000", || time_plan(&clusters::all_different(10_000, 5_000), &Catalog::builtin())),
@@ -39,8 +40,12 @@ const ROWS: [Row; 11] = [
     ("search-at-rest", time_search_at_rest),
     ("consolidate-200", || time_rehearsal(200)),
     ("consolidate-2000", || time_rehearsal(2_000)),
-    ("requests-50", || time_requests(50)),
-    ("requests-500", || time_requests(500)),
+    ("requests-50", || time_manifest(&clusters::requests(50))),
+    ("requests-500", || time_manifest(&clusters::requests(500))),
+    ("slices-400", || time_manifest(&clusters::slices(400))),
+    ("slices-4000", || time_manifest(&clusters::slices(4_000))),
+    ("pools-10", || time_manifest(&clusters::pools(10))),
+    ("pools-100", || time_manifest(&clusters::pools(100))),
     ("rest", consolidate_workloads),
 ];
 
@@ -50,6 +55,8 @@ fn main() -> std::io::Result<()> {
     if let Some((name, row)) = ROWS.iter().find(|(name, _)| arguments.iter().any(|argument| argument == name)) {
         print!("{name}: ");
         row();
+    } else if let Some(path) = arguments.iter().find(|argument| argument.ends_with(".yaml")) {
+        time_manifest(&std::fs::read_to_string(path)?);
     } else if arguments.iter().any(|argument| argument == "--bench") {
         for (name, _) in ROWS {
             assert!(Command::new(std::env::current_exe()?).arg(name).status()?.success(), "{name} failed");
@@ -81,7 +88,10 @@ fn peak_memory() -> String {
 }
 
 fn time_plan(snapshot: &Snapshot, catalog: &Catalog) {
-    let (time, plan) = median(|| tenon_planner::plan(snapshot, catalog, &Options::default()));
+    report(median(|| tenon_planner::plan(snapshot, catalog, &Options::default())));
+}
+
+fn report((time, plan): (Duration, Plan)) {
     let on_existing: usize = plan.existing.iter().map(|placement| placement.pods.len()).sum();
     let (nodes, price, unplaced) = (plan.nodes.len(), plan.price(), plan.unplaced.len());
     println!(
@@ -109,17 +119,17 @@ fn time_search_at_rest() {
 }
 
 fn time_rehearsal(nodes: usize) {
-    let (snapshot, catalog, start) =
-        (clusters::half_full(nodes, &Catalog::builtin()), Catalog::builtin(), Instant::now());
-    let rest = disruption::rehearse(&snapshot, &catalog, &Options::default(), &settings());
+    let catalog = Catalog::builtin();
+    let (manifest, start) = (clusters::half_full(nodes, &catalog), Instant::now());
+    let rest = disruption::rehearse(&clusters::read(&manifest), &catalog, &Options::default(), &settings());
     let (time, before, after) = (start.elapsed(), rest.price_before, rest.price_after);
     println!("{time:.2?}, {}; from {before} to {after}; at rest: {}", peak_memory(), rest.is_at_rest);
 }
 
-fn time_requests(count: usize) {
-    let (snapshot, catalog) = (clusters::requests(count), Catalog::builtin());
-    let (time, outlook) = median(|| tenon_planner::gang::preview(&snapshot, &catalog, &Options::default()));
-    println!("{time:.2?}, {}; {} new nodes", peak_memory(), outlook.plan.nodes.len());
+/// Reads and plans, as `tenon plan` does.
+fn time_manifest(manifest: &str) {
+    let catalog = Catalog::builtin();
+    report(median(|| tenon_planner::gang::preview(&clusters::read(manifest), &catalog, &Options::default()).plan));
 }
 
 fn consolidate_workloads() {
@@ -137,7 +147,7 @@ fn consolidate_workloads() {
             print!("  {name:16} budget {budget:4}");
             let mut halved = come_to_rest(&start, &catalog);
             let mut keep = false;
-            halved.pods.retain(|_, _| {
+            halved.pods.retain(|_| {
                 keep = !keep;
                 keep
             });
@@ -150,7 +160,7 @@ fn consolidate_workloads() {
 
 fn come_to_rest(snapshot: &Snapshot, catalog: &Catalog) -> Snapshot {
     let mut empty = Snapshot { nodes: Default::default(), node_claims: Default::default(), ..snapshot.clone() };
-    empty.pods.values_mut().for_each(|pod| Arc::make_mut(pod).node_name = None);
+    empty.pods = empty.pods.edited(|pod| pod.node_name = None);
     let fresh = tenon_planner::plan(&empty, catalog, &Options::default()).price().dollars();
     let rest = disruption::rehearse(snapshot, catalog, &Options::default(), &settings());
     assert_eq!(rest.snapshot.pods.len(), snapshot.pods.len(), "a pod was lost");

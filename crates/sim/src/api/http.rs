@@ -14,7 +14,11 @@ use tokio::{
     time::{sleep_until, timeout},
 };
 
-use super::{NODES, PODS, Part, Refusal, collection, store::Change, verbs::check_preconditions};
+use super::{
+    NODES, PODS, Part, Refusal, collection,
+    store::{Change, Page},
+    verbs::check_preconditions,
+};
 use crate::{
     How, Object,
     fault::Call,
@@ -75,7 +79,7 @@ impl Route {
 
 enum Reply {
     Object(Arc<Value>),
-    List(u64, Vec<Arc<Value>>),
+    List(Page),
     Watch(u64, UnboundedReceiver<Change>),
 }
 
@@ -112,10 +116,10 @@ async fn serve(link: Link, request: Request<kube::client::Body>) -> io::Result<R
     let whole = |text: String| Full::new(Bytes::from(text)).boxed_unsync();
     let (code, body) = match reply {
         Ok(Reply::Object(object)) => (200, whole(encode(&object))),
-        Ok(Reply::List(version, items)) => {
+        Ok(Reply::List(Page { version, items, token })) => {
             let items = items.iter().map(|item| encode(item)).join(",");
-            let head = format!(r#""apiVersion":"v1","kind":"List","metadata":{{"resourceVersion":"{version}"}}"#);
-            (200, whole(format!(r#"{{{head},"items":[{items}]}}"#)))
+            let metadata = json!({"resourceVersion": version.to_string(), "continue": token});
+            (200, whole(format!(r#"{{"apiVersion":"v1","kind":"List","metadata":{metadata},"items":[{items}]}}"#)))
         }
         Ok(Reply::Watch(version, changes)) => (200, events(link.shared.epoch, version, changes)),
         Err(refusal) => (refusal.code, whole(encode(&status(&refusal)))),
@@ -162,7 +166,14 @@ impl World {
                 Ok(Reply::of(json!({"major": "1", "minor": "34", "gitVersion": "v1.34.2"})))
             }
             "get" => self.read(collection, &key).map(Reply::Object),
-            "list" => Ok(Reply::List(self.store.version, self.list(route))),
+            "list" => {
+                let limit = route.query.get("limit").and_then(|it| it.parse().ok()).unwrap_or(usize::MAX);
+                let page = match route.query.get("continue") {
+                    Some(token) => self.store.next_page(token, limit),
+                    None => Some(self.store.first_page(self.list(route), limit)),
+                };
+                page.map(Reply::List).ok_or_else(|| Refusal::new(410, "Expired", "the continue token is too old"))
+            }
             "watch" => {
                 let after = route.query.get("resourceVersion").and_then(|it| it.parse().ok()).unwrap_or(0);
                 let expired = || Refusal::new(410, "Expired", "too old resource version");
@@ -216,7 +227,6 @@ impl World {
         }
     }
 
-    /// In one page, which a server may do whatever the limit.
     fn list(&self, route: &Route) -> Vec<Arc<Value>> {
         assert!(!route.query.contains_key("labelSelector"), "the simulator does not list by label");
         let field = route.query.get("fieldSelector").and_then(|selector| selector.split_once('='));

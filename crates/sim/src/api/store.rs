@@ -21,6 +21,16 @@ const USUAL_LAG: Duration = Duration::from_millis(3);
 pub(crate) struct Store {
     pub version: u64,
     collections: BTreeMap<String, Collection>,
+    /// By continue token: a list's version, and the objects that it has not given yet.
+    lists: BTreeMap<String, (u64, std::vec::IntoIter<Arc<Value>>)>,
+    tokens_made: u64,
+}
+
+/// A part of a list. All parts show the objects as they were at its start.
+pub(super) struct Page {
+    pub version: u64,
+    pub items: Vec<Arc<Value>>,
+    pub token: Option<String>,
 }
 
 #[derive(Default)]
@@ -78,6 +88,24 @@ impl Store {
         object
     }
 
+    pub(super) fn first_page(&mut self, objects: Vec<Arc<Value>>, limit: usize) -> Page {
+        self.page(self.version, objects.into_iter(), limit)
+    }
+
+    /// `None` if the token has expired.
+    pub(super) fn next_page(&mut self, token: &str, limit: usize) -> Option<Page> {
+        let (version, rest) = self.lists.remove(token)?;
+        Some(self.page(version, rest, limit))
+    }
+
+    fn page(&mut self, version: u64, mut rest: std::vec::IntoIter<Arc<Value>>, limit: usize) -> Page {
+        let items = rest.by_ref().take(limit).collect();
+        self.tokens_made += 1;
+        let token = (rest.len() > 0).then(|| self.tokens_made.to_string());
+        self.lists.extend(token.clone().map(|token| (token, (version, rest))));
+        Page { version, items, token }
+    }
+
     /// The changes after a version, or `None` if that is too old.
     pub(super) fn watch(&mut self, collection: &str, after: u64) -> Option<UnboundedReceiver<Change>> {
         let collection = Some(self.collection(collection)).filter(|collection| collection.compacted <= after)?;
@@ -99,6 +127,7 @@ impl Store {
 
     /// Ends every watch and forgets the past, as a restart of the API server does.
     pub(crate) fn expire_watches(&mut self) {
+        self.lists.clear();
         for collection in self.collections.values_mut() {
             collection.watches.clear();
             collection.recent.clear();

@@ -39,6 +39,8 @@ pub(crate) struct Audit {
     owners: BTreeMap<String, String>,
     /// By instance id: since when its node has been closed in order to go, and whether that was the controller's choice.
     leaving: BTreeMap<String, (Timestamp, bool)>,
+    /// By instance id: when its node was first closed for a cause that still stands, even if it has been opened since.
+    first_closed: BTreeMap<String, Timestamp>,
     /// The instances whose Node or NodeClaim somebody else has deleted.
     deleted_by_others: BTreeSet<String>,
     /// By pool: how many nodes its budgets have allowed to leave, each from a time on.
@@ -51,7 +53,7 @@ impl World {
         self.audit.violations.push(what.to_string());
     }
 
-    fn claim_of(&self, machine: &Machine) -> Option<Arc<Value>> {
+    pub(crate) fn claim_of(&self, machine: &Machine) -> Option<Arc<Value>> {
         self.store.get(NODE_CLAIMS, self.audit.owners.get(&machine.instance.id)?)
     }
 
@@ -88,10 +90,14 @@ impl World {
             self.audit.deleted_by_others.insert(id.to_owned());
         }
         if !self.is_leaving(machine) {
+            if !self.is_still_unwanted(machine) {
+                self.audit.first_closed.remove(id);
+            }
             self.audit.leaving.remove(id);
         } else if !self.audit.leaving.contains_key(id) {
             let (is_chosen, pool) = (self.controller_acts && !self.must_go(machine), machine.pool.clone());
             self.audit.leaving.insert(id.to_owned(), (self.now, is_chosen));
+            self.audit.first_closed.entry(id.to_owned()).or_insert(self.now);
             if is_chosen {
                 self.audit_budget(&pool);
             }
@@ -108,20 +114,29 @@ impl World {
             || self.claim_of(machine).is_some_and(|it| it.is_deleting())
     }
 
+    fn is_still_unwanted(&self, machine: &Machine) -> bool {
+        let is_marked = |claim: Arc<Value>| claim.is("Drifted") || !claim.annotation(keys::UNHEALTHY_SINCE).is_empty();
+        self.claim_of(machine).is_some_and(is_marked) || self.is_over_its_size(&machine.pool)
+    }
+
+    fn is_over_its_size(&self, pool: &str) -> bool {
+        let replicas = self.store.get(POOLS, pool).and_then(|pool| pool["spec"]["replicas"].as_u64());
+        replicas.is_some_and(|replicas| self.claims_in(pool).count() as u64 > replicas)
+    }
+
     /// Whether the node goes for a cause that no budget holds back.
     fn must_go(&self, machine: &Machine) -> bool {
-        let (Some(claim), Some(pool)) = (self.claim_of(machine), self.store.get(POOLS, &machine.pool)) else {
+        let Some((claim, _)) = self.claim_of(machine).zip(self.store.get(POOLS, &machine.pool)) else {
             return true;
         };
         let is_unused = || self.index.pods_on(&machine.node).iter().all(|pod| pod.is_daemon());
         let was_bought_in_vain = [keys::REPLACES, keys::SEATS].iter().any(|key| !claim.annotation(key).is_empty());
-        let size = self.claims_in(&machine.pool).count() as u64;
         !claim.is("Initialized")
             || machine.reclaimed_at.is_some()
             || machine.instance.reservation.is_some()
             || self.audit.deleted_by_others.contains(&machine.instance.id)
             || self.has_expired(machine)
-            || pool["spec"]["replicas"].as_u64().is_some_and(|replicas| size > replicas)
+            || self.is_over_its_size(&machine.pool)
             || (was_bought_in_vain && is_unused())
     }
 

@@ -51,11 +51,10 @@ impl World {
         (is_job && pod.owner()["kind"] != "ReplicaSet" && !is_waived).then_some("being a GPU job or in a gang")
     }
 
-    /// When a node must be empty, whatever protects its pods.
-    pub(super) fn deadline(&self, machine: &Machine) -> Option<Timestamp> {
+    /// When a node must be empty, whatever protects its pods, if its grace period counts from `began`.
+    pub(super) fn deadline(&self, machine: &Machine, began: Option<Timestamp>) -> Option<Timestamp> {
         let claim = self.claim_of(machine).unwrap_or_default();
         let grace = duration(&claim["spec"]["terminationGracePeriod"]);
-        let began = self.audit.leaving.get(&machine.instance.id).map(|(since, _)| *since);
         let by_user = grace.and_then(|grace| Some(began.into_iter().chain(expiry(&claim)).min()? + grace));
         let margin = if machine.maintenance.is_empty() { Duration::ZERO } else { MAINTENANCE_MARGIN };
         let by_aws = machine.reclaimed_at.map(|at| at - margin);
@@ -74,7 +73,10 @@ impl World {
             return;
         };
         let grace = seconds(pod["spec"]["terminationGracePeriodSeconds"].as_u64().unwrap_or(0));
-        let deadline = self.deadline(machine);
+        // Giving way to another node does not set the clock back, but a pod that came meanwhile has a whole period.
+        let began = self.audit.first_closed.get(&machine.instance.id).copied();
+        let arrived = pod.condition("PodScheduled").time("/lastTransitionTime");
+        let deadline = self.deadline(machine, began.map(|began| began.max(arrived.unwrap_or(began))));
         if deadline.is_some_and(|deadline| deadline <= self.now + grace + ROUNDING) {
             return;
         }

@@ -63,7 +63,8 @@ impl World {
         };
         let is_waiting = work.iter().any(is_held);
         let can_move = || work.iter().all(|pod| self.sure_home(pod).is_some());
-        if self.deadline(machine).is_some_and(|deadline| deadline < self.now) && node.is("Ready") {
+        let closed = self.audit.leaving.get(&machine.instance.id).map(|(since, _)| *since);
+        if self.deadline(machine, closed).is_some_and(|deadline| deadline < self.now) && node.is("Ready") {
             return Some("has outlived its deadline");
         }
         if self.is_leaving(machine) {

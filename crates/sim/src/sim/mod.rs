@@ -56,6 +56,8 @@ pub struct Setup {
     /// The instance families that the region sells. Fewer plan faster.
     pub families: Vec<&'static str>,
     pub has_queue: bool,
+    /// For benchmarks: the clock runs, and the controller has threads of its own. `start` should be the present.
+    pub is_in_real_time: bool,
 }
 
 impl Default for Setup {
@@ -68,6 +70,7 @@ impl Default for Setup {
             boot: Boot::default(),
             families: FAMILIES.into(),
             has_queue: true,
+            is_in_real_time: false,
         }
     }
 }
@@ -99,7 +102,11 @@ impl Sim {
     pub fn with(change: impl FnOnce(&mut Setup)) -> Self {
         let mut setup = Setup::default();
         change(&mut setup);
-        let runtime = Builder::new_current_thread().enable_time().start_paused(true).build().expect("a runtime");
+        let runtime = match setup.is_in_real_time {
+            true => Builder::new_multi_thread().worker_threads(2).enable_time().build(),
+            false => Builder::new_current_thread().enable_time().start_paused(true).build(),
+        };
+        let runtime = runtime.expect("a runtime");
         let epoch = Epoch { start: setup.start, instant: runtime.block_on(async { Instant::now() }) };
         let (log, families) = (Log::new(setup.start), setup.families.iter().map(|it| (*it).to_owned()).collect());
         let ec2 = Ec2 { families, has_queue: setup.has_queue, boot: setup.boot.clone(), ..Ec2::default() };
@@ -224,7 +231,7 @@ impl Sim {
         let environment = Environment {
             client: api::client(link.clone()),
             cloud: Arc::new(link),
-            clock: Clock::simulated(self.now()),
+            clock: if self.setup.is_in_real_time { Clock::system() } else { Clock::simulated(self.now()) },
             ids: Ids::seeded(self.setup.seed << 16 | u64::from(life)),
             metrics: Arc::default(),
             overhead: Default::default(),
@@ -266,6 +273,11 @@ impl Sim {
         if matches!(*self.controller.borrow(), Controller::Stopped) {
             self.controller.replace(Controller::StartsAt(self.now()));
         }
+    }
+
+    /// Those of the controller's latest life.
+    pub fn metrics(&self) -> Arc<Metrics> {
+        Arc::clone(self.metrics.borrow().last().expect("a controller that has run"))
     }
 
     /// The sum of a metric's series that have these labels. A name that ends in `_total` is summed over restarts too.

@@ -1,14 +1,20 @@
-//! A cluster and its instances, as they were recorded on the test bed.
+//! Machines that come ready-made: those that were recorded on the test bed, and copies of a running one.
 
 use std::sync::Arc;
 
-use serde_json::{Value, from_value};
+use serde_json::{Value, from_value, json};
 use tenon_api::{EC2NodeClass, keys};
 use tenon_checker::select;
 use tenon_cloud::{Instance, InstanceState, LAUNCH_TOKEN_TAG, NODE_CLAIM_TAG};
 use tenon_model::{CapacityType, Effect, Taint};
 
-use crate::{Driver, Object, Sim, api::collection_for, ec2::Template, world::seconds};
+use crate::{
+    Driver, Machine, Object, Sim,
+    api::{NODE_CLAIMS, NODES, collection_for},
+    ec2::Template,
+    manifests::merged,
+    world::seconds,
+};
 
 impl Sim {
     /// Starts a few seconds after the record's last launch. `state` has `objects`, among them one EC2NodeClass, and
@@ -54,6 +60,29 @@ impl Sim {
         }
         drop(world);
         sim
+    }
+
+    /// Adds an instance, a Node and a NodeClaim like those of `node`, and returns the new Node's name.
+    pub fn copy_machine(&self, node: &str) -> String {
+        let (machine, mut world) = (self.machine(node), self.world());
+        let claim = world.claim_of(&machine).expect("a NodeClaim");
+        let number = world.ec2.machines.len() + 1;
+        let (id, name) = (format!("i-{number:017}"), format!("node-{number}"));
+        let instance = Instance { id: id.clone(), launch_token: None, ..machine.instance.clone() };
+        world.ec2.nodes.insert(name.clone(), id.clone());
+        world.ec2.live.insert(id.clone());
+        world.ec2.machines.insert(id.clone(), Machine { instance, node: name.clone(), ..machine.clone() });
+
+        let mut copy = |collection, key: &str| {
+            let text = world.read(collection, key).expect("the original").to_string();
+            let text = text.replace(&machine.instance.id, &id).replace(&format!("\"{node}\""), &format!("\"{name}\""));
+            let metadata = json!({"name": name, "uid": null});
+            let object = merged(serde_json::from_str(&text).expect("JSON"), json!({"metadata": metadata}));
+            world.create(collection, object).expect("a valid object")
+        };
+        copy(NODE_CLAIMS, claim.name());
+        copy(NODES, node);
+        name
     }
 }
 

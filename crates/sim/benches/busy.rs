@@ -1,0 +1,147 @@
+//! The controller's cost on a large, busy cluster: the simulated one, in real time. Linux only, as it reads `/proc`.
+//!
+//! The cluster lives on the main thread, which is not counted. `TENON_BENCH_SCALE=0.1` shrinks it and the waits.
+
+#![allow(clippy::unwrap_used, clippy::expect_used)]
+
+use std::{
+    sync::mpsc::{RecvTimeoutError, Sender, channel},
+    time::{Duration, Instant},
+};
+
+use tenon_sim::{Boot, Driver, Object, Sim, Value, json, manifests::*, minutes, seconds};
+
+/// The binary's own.
+#[global_allocator]
+static ALLOCATOR: mimalloc::MiMalloc = mimalloc::MiMalloc;
+
+const PODS_ON_A_NODE: usize = 30;
+/// Replacing a pod makes three changes: it is deleted, its successor is bound, and that starts.
+const REPLACE_EVERY: Duration = Duration::from_millis(300);
+const SCRAPE_EVERY: Duration = seconds(30);
+
+fn main() {
+    // Cargo passes this flag only for `cargo bench`.
+    if !std::env::args().any(|argument| argument == "--bench") {
+        return;
+    }
+    let scale: f64 = std::env::var("TENON_BENCH_SCALE").map_or(1.0, |text| text.parse().expect("a number"));
+    let mut cluster = Cluster::new((5_000.0 * scale) as usize);
+    let memory_before = memory_mib("VmRSS:");
+    cluster.sim.start();
+    cluster.churn(seconds(1), |_| false);
+    let _scraper = scrape(&cluster.sim);
+    // Each loop may work freely for a while after a start.
+    cluster.churn(minutes(2).mul_f64(scale), |_| false);
+
+    let (time_before, window) = (controller_time(), minutes(2).mul_f64(scale));
+    cluster.churn(window, |_| false);
+    let share = (controller_time() - time_before).div_duration_f64(window) * 100.0;
+    let (nodes, memory) = (cluster.nodes.len(), memory_mib("VmHWM:") - memory_before);
+    assert_eq!(cluster.sim.machines().len(), nodes, "the cluster is not at rest");
+    println!("{nodes} nodes and {} pods: {share:.1}% of a core, peak memory {memory:.0} MiB", nodes * PODS_ON_A_NODE);
+
+    let mut waits: Vec<_> = (0..(100.0 * scale) as usize).map(|number| cluster.wait_for_a_claim(number)).collect();
+    waits.sort();
+    let (count, [median, high]) = (waits.len(), [50, 99].map(|rank| waits[(waits.len() * rank).div_ceil(100) - 1]));
+    println!("a pod to its NodeClaim, {count} times: median {median:.0?}, 99th percentile {high:.0?}");
+}
+
+struct Cluster {
+    sim: Sim,
+    nodes: Vec<String>,
+    /// Pods are numbered, and the oldest is always the one to be replaced.
+    oldest: usize,
+    next_change: Instant,
+}
+
+impl Cluster {
+    /// Full nodes of one type, while the controller is stopped.
+    fn new(nodes: usize) -> Self {
+        let sim = Sim::with(|setup| {
+            (setup.is_in_real_time, setup.start, setup.driver) = (true, jiff::Timestamp::now(), Driver::None);
+            setup.boot =
+                Boot { join_after: seconds(5), ready_after: seconds(0), built_in_plugin: true, ..Boot::default() };
+        });
+        let consolidating = json!({"spec": {"disruption": {"consolidateAfter": "30s"}}});
+        sim.apply_all(&[merged(pool("cpu", &["c6a.4xlarge"]), consolidating), pool("gpu", &["g4dn"])]);
+        sim.apply(&in_pool(cpu_pod("first"), "cpu"));
+        let first = sim.wait_ready("first", 1).remove(0);
+        sim.advance(seconds(3));
+        sim.stop();
+        sim.delete("Pod", "first");
+        let copies = (1..nodes).map(|_| sim.copy_machine(first.name()));
+        let cluster = Self {
+            nodes: copies.chain([first.name().to_owned()]).collect(),
+            sim,
+            oldest: 0,
+            next_change: Instant::now(),
+        };
+        for number in 0..nodes * PODS_ON_A_NODE {
+            cluster.sim.apply(&cluster.replica(number));
+        }
+        cluster.sim.advance(seconds(1));
+        Self { next_change: Instant::now(), ..cluster }
+    }
+
+    /// Of a ReplicaSet of thirty, on thirty nodes.
+    fn replica(&self, number: usize) -> Value {
+        let workload = number / PODS_ON_A_NODE % self.nodes.len();
+        let owner = format!("service-{workload}-{workload:010x}");
+        let pod = pod(&owner, json!({"cpu": "520m", "memory": format!("{}Mi", 500 + workload % 200)}));
+        let owners =
+            json!([{"apiVersion": "apps/v1", "kind": "ReplicaSet", "name": owner, "uid": owner, "controller": true}]);
+        let (name, namespace) = (format!("{owner}-{number:05x}"), format!("team-{}", workload % 100));
+        let metadata = json!({"name": name, "namespace": namespace, "ownerReferences": owners});
+        merged(pod, json!({"metadata": metadata, "spec": {"nodeName": self.nodes[number % self.nodes.len()]}}))
+    }
+
+    /// Keeps replacing pods, for `limit` or until `is_done`.
+    fn churn(&mut self, limit: Duration, is_done: impl Fn(&Sim) -> bool) {
+        let end = Instant::now() + limit;
+        while Instant::now() < end && !is_done(&self.sim) {
+            if Instant::now() >= self.next_change {
+                self.sim.delete("Pod", &self.replica(self.oldest).key());
+                self.sim.apply(&self.replica(self.oldest + self.nodes.len() * PODS_ON_A_NODE));
+                (self.oldest, self.next_change) = (self.oldest + 1, self.next_change + REPLACE_EVERY);
+            }
+            self.sim.advance(Duration::from_millis(5));
+        }
+    }
+
+    fn wait_for_a_claim(&mut self, number: usize) -> Duration {
+        self.churn(seconds(1), |_| false);
+        let (claims, start) = (self.sim.list("NodeClaim").len(), Instant::now());
+        self.sim.apply(&gpu_pod(&format!("job-{number}"), 1));
+        self.churn(minutes(1), |sim| sim.list("NodeClaim").len() > claims);
+        start.elapsed()
+    }
+}
+
+/// Reads the metrics as Prometheus would, until the result is dropped.
+fn scrape(sim: &Sim) -> Sender<()> {
+    let (metrics, (guard, dropped)) = (sim.metrics(), channel());
+    std::thread::spawn(move || {
+        while dropped.recv_timeout(SCRAPE_EVERY) == Err(RecvTimeoutError::Timeout) {
+            metrics.write_to(drop).expect("metrics");
+        }
+    });
+    guard
+}
+
+fn memory_mib(field: &str) -> f64 {
+    let status = std::fs::read_to_string("/proc/self/status").expect("Linux's /proc");
+    let kib = status.lines().find_map(|line| line.strip_prefix(field)?.strip_suffix("kB")).unwrap();
+    kib.trim().parse::<f64>().unwrap() / 1024.0
+}
+
+/// The processor time of every thread but this one.
+fn controller_time() -> Duration {
+    const TICK: Duration = Duration::from_millis(10);
+    let [all, own] = ["self", "thread-self"].map(|which| {
+        let stat = std::fs::read_to_string(format!("/proc/{which}/stat")).expect("Linux's /proc");
+        let user_and_system = stat.rsplit_once(") ").unwrap().1.split(' ').skip(11).take(2);
+        TICK * user_and_system.map(|ticks| ticks.parse::<u32>().unwrap()).sum()
+    });
+    all.saturating_sub(own)
+}
