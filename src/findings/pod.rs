@@ -30,9 +30,7 @@ pub(crate) fn explain(view: &View<'_>, pod: &Pod) -> Explanation {
 /// The plan, once kube-scheduler has turned these pods down.
 pub(super) fn plan_for(view: &View<'_>, pods: &[&Pod]) -> Decision {
     let mut snapshot = view.snapshot.clone();
-    snapshot
-        .pods
-        .extend(pods.iter().map(|&pod| (pod.key.clone(), Arc::new(Pod { unschedulable: true, ..pod.clone() }))));
+    snapshot.pods.extend(pods.iter().map(|&pod| Arc::new(Pod { unschedulable: true, ..pod.clone() })));
     view.decide(&snapshot)
 }
 

@@ -1,7 +1,7 @@
 //! Fleets for consolidation to start from. The planner's tests use them too.
 
 use tenon_catalog::Catalog;
-use tenon_model::{Price, Resources, Snapshot};
+use tenon_model::{Pods, Price, Resources, Snapshot};
 use tenon_planner::{
     NewNode, Options,
     disruption::{self, Move, Reason},
@@ -22,20 +22,20 @@ pub(crate) fn fill_biggest_first(snapshot: &mut Snapshot, catalog: &Catalog) {
     for pool in single.node_pools.values_mut() {
         std::sync::Arc::make_mut(pool).limits.set(Resources::NODES, 1);
     }
-    let mut pods: Vec<_> = std::mem::take(&mut *single.pods).into_values().collect();
+    let mut pods: Vec<_> = single.pods.values().cloned().collect();
     pods.sort_by_key(|pod| {
         std::cmp::Reverse([Resources::CPU, Resources::MEMORY].map(|name| pod.shape.requests.get(name)))
     });
 
     let mut nodes = Vec::new();
     while !pods.is_empty() {
-        single.pods.clear();
+        single.pods = Pods::default();
         let (mut node, mut turned_down) = (None, None);
         pods.retain(|pod| {
             if turned_down.as_ref() == Some(&pod.shape) {
                 return true;
             }
-            single.pods.insert(pod.key.clone(), pod.clone());
+            single.pods.insert(pod.clone());
             let mut plan = tenon_planner::plan(&single, catalog, &Options::default());
             let fits = plan.unplaced.is_empty() && plan.nodes.len() == 1;
             if fits {
