@@ -125,14 +125,12 @@ impl<'a> Judgement<'a> {
         let moving: BTreeSet<_> = moves.iter().flat_map(|it| &it.record.members).collect();
         let (mut allowances, mut closed, mut waiting) = (self.allowances.clone(), BTreeSet::new(), Vec::new());
         let mut forced = Vec::new();
+        let is_moving = |case: &Case<'_>| moving.contains(&case.review.claim.name);
+        self.cases.iter().filter(|it| is_moving(it) && !it.is_under_way()).for_each(|it| it.spend(&mut allowances));
         for case in &self.cases {
             let (name, was_closed) = (&case.review.claim.name, case.is_closed());
             let is_closed = match &case.ruling {
-                _ if case.is_under_way() => was_closed,
-                _ if moving.contains(name) => {
-                    case.spend(&mut allowances);
-                    was_closed
-                }
+                _ if case.is_under_way() || is_moving(case) => was_closed,
                 None => false,
                 Some(Ruling::Remove(_) | Ruling::Reboot(_)) => was_closed,
                 // Whatever the budget, a job that started there now would be cut short.

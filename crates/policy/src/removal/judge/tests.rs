@@ -51,11 +51,16 @@ impl Cluster {
 
     /// Each node's ruling, with its deadline and whether it is closed.
     fn at(&self, second: i64) -> Vec<String> {
+        self.before(&[], second)
+    }
+
+    /// The same, where some moves are about to begin.
+    fn before(&self, moves: &[Move], second: i64) -> Vec<String> {
         let catalog = Catalog::of([], [].into());
         let gates = FeatureGates { node_repair: true, reboot_for_repair: true, ..FeatureGates::default() };
         let inputs = Inputs { snapshot: &self.0, catalog: &catalog, instance_of: &|_| None, gates, now: at(second) };
         let judgement = judge(&self.0, review(&inputs, &mut Activity::default()), gates);
-        let closed = judgement.closed(&BTreeMap::new(), &[]);
+        let closed = judgement.closed(&BTreeMap::new(), moves);
         let brief = |case: &Case<'_>| {
             let Some(ruling) = &case.ruling else { return "-".to_owned() };
             let step = format!("{ruling:?}").split(['(', ' ']).next().unwrap().to_owned();
@@ -94,6 +99,20 @@ fn drifted(waiting_since: Option<i64>) -> Value {
 
 fn closed() -> Value {
     json!({"metadata": {"annotations": {keys::AWAITING_JOBS: "true"}}, "spec": {"unschedulable": true}})
+}
+
+fn removal_of(snapshot: &Snapshot, name: &str) -> Move {
+    let record = json!({
+        "version": 1, "id": "move", "cause": "Empty", "started": at(0), "members": [name],
+        "replacements": [], "targets": [], "overdue": false, "pods": [],
+    });
+    Move {
+        record: serde_json::from_value(record).unwrap(),
+        members: vec![(Arc::clone(&snapshot.node_claims[name]), BTreeSet::new())],
+        launch: Vec::new(),
+        budget: Some(Reason::Empty),
+        is_rationed: false,
+    }
 }
 
 fn sick(kind: &str, status: &str, reason: &str) -> Value {
@@ -138,6 +157,15 @@ fn a_node_that_must_wait_gives_way_to_one_that_can_go_now() {
     };
     assert_eq!(cluster("1").at(0), ["Wait", "Replace"]);
     assert_eq!(cluster("2").at(0), ["Wait, closed", "Replace"]);
+}
+
+#[test]
+fn a_closed_node_gives_way_to_a_move_whatever_their_names() {
+    for (nodes, moved) in [([closed(), plain()], "n1"), ([plain(), closed()], "n0")] {
+        let add = |cluster: Cluster, node| cluster.with(drifted(None), node, service());
+        let cluster = nodes.into_iter().fold(Cluster::with_budget("1"), add);
+        assert_eq!(cluster.before(&[removal_of(&cluster.0, moved)], 0), ["Replace", "Replace"], "{moved}");
+    }
 }
 
 #[test]
@@ -224,17 +252,7 @@ fn a_move_is_dropped_if_its_node_was_booked_during_the_search() {
     booked.insert(request.key.clone(), request);
 
     for (current, left) in [(&basis, 1), (&booked, 0)] {
-        let record = json!({
-            "version": 1, "id": "move", "cause": "Empty", "started": at(0), "members": ["n0"],
-            "replacements": [], "targets": [], "overdue": false, "pods": [],
-        });
-        let mut moves = vec![Move {
-            record: serde_json::from_value(record).unwrap(),
-            members: vec![(Arc::clone(&basis.node_claims["n0"]), BTreeSet::new())],
-            launch: Vec::new(),
-            budget: Some(Reason::Empty),
-            is_rationed: false,
-        }];
+        let mut moves = vec![removal_of(&basis, "n0")];
         admit(&mut moves, &basis, current, &Catalog::of([], [].into()), at(0));
         assert_eq!(moves.len(), left);
     }
