@@ -115,7 +115,8 @@ impl Gpu<'_> {
 
     fn partition(&self, profile: &Profile, start: u64) -> Value {
         let mut device = self.whole();
-        let name = format!("gpu-{}-mig-{}-{}-{start}", self.minor, profile.name.replace('.', ""), profile.id);
+        let spelt = profile.name.replace('.', "").replace('+', "-");
+        let name = format!("gpu-{}-mig-{spelt}-{}-{start}", self.minor, profile.id);
         device["attributes"]["type"] = json!({"string": "mig"});
         device["attributes"]["profile"] = json!({"string": profile.name});
         device["attributes"]["parentUUID"] = json!({"string": self.uuid()});
@@ -152,11 +153,13 @@ fn capacities(profile: &Profile) -> Value {
     json!({
         "memory": {"value": format!("{}Mi", profile.memory_mib)},
         "multiprocessors": {"value": profile.multiprocessors.to_string()},
+        "ofaEngines": {"value": profile.ofa_engines().to_string()},
     })
 }
 
 fn counters(profile: &Profile, start: u64) -> Value {
     let mut counters = capacities(profile);
+    counters["ofa-engines"] = counters.as_object_mut().and_then(|all| all.remove("ofaEngines")).into();
     for slice in start..start + profile.size {
         counters[format!("memory-slice-{slice}")] = json!({"value": "1"});
     }
