@@ -5,6 +5,8 @@
 
 mod topology;
 
+use std::rc::Rc;
+
 use itertools::Itertools;
 use tenon_api::keys;
 use tenon_catalog::user_data::HUGE_PAGES;
@@ -297,7 +299,9 @@ impl<'s, 'a> Sieve<'s, 'a> {
     /// The first explanation that the prediction of some remaining offer has.
     fn absence(&self, explain: impl Fn(&Offer<'_>) -> Option<String>) -> Option<String> {
         let offers = self.offers.ones().map(|offer| &self.scene.offers()[offer]);
-        offers.dedup_by(|a, b| std::rc::Rc::ptr_eq(&a.build, &b.build)).find_map(explain)
+        offers
+            .dedup_by(|a, b| Rc::ptr_eq(&a.build, &b.build) && Rc::ptr_eq(&a.purchase.flavor, &b.purchase.flavor))
+            .find_map(explain)
     }
 
     fn sift_supply(&mut self, pool: usize) {

@@ -81,14 +81,15 @@ impl<'s, 'a> Draft<'s, 'a> {
         let groups = || pods.iter().map(|pod| pod.group).unique();
         let guesses = groups().filter(|&group| scene.launchable(group).is_a_guess);
         let questions = guesses.flat_map(|group| scene.questions(self.bin.chosen, &scene.groups[group]));
-        let late_labels = chosen.build.setup.late_labels.keys().filter(|key| !chosen.build.flavor.contains_key(*key));
+        let late_labels =
+            chosen.build.setup.late_labels.keys().filter(|key| !chosen.purchase.flavor.contains_key(*key));
         let awaited =
             late_labels.filter(|key| groups().any(|group| needs_label(&scene.groups[group].shape, key, chosen)));
         let list = |items: BTreeSet<String>| (!items.is_empty()).then(|| items.iter().join(","));
         let annotations = [
             (PROBES, list(questions.map(|question| question.key).collect())),
             (AWAITED_LABELS, list(awaited.cloned().collect())),
-            (LAUNCHED_WITH, chosen.build.pool.launch_stamp.clone()),
+            (LAUNCHED_WITH, chosen.purchase.pool.launch_stamp.clone()),
             (keys::DEVICE_PROFILES, profile_stamp(scene.snapshot)),
             (keys::BOOKING, Some(bought_for(shapes))),
             (keys::REQUESTED_DRA_DRIVERS, (!drivers.is_empty()).then(|| drivers.iter().join(","))),
@@ -100,7 +101,7 @@ impl<'s, 'a> Draft<'s, 'a> {
             pool: chosen.pool().name.clone(),
             choice: choice(chosen),
             fallbacks: fallbacks.iter().map(|offer| choice(offer)).collect(),
-            labels: Labels::clone(&chosen.build.flavor),
+            labels: Labels::clone(&chosen.purchase.flavor),
             annotations: annotations.into_iter().filter_map(|(key, value)| Some((key.to_owned(), value?))).collect(),
             requirements,
             requests,
@@ -160,7 +161,7 @@ impl<'s, 'a> Draft<'s, 'a> {
         scene.limits.charge(chosen, -1, &mut allowance);
         let is_alike = |offer: &&Offer<'_>| {
             let setup = &offer.build.setup;
-            Rc::ptr_eq(&offer.build.flavor, &chosen.build.flavor)
+            Rc::ptr_eq(&offer.purchase.flavor, &chosen.purchase.flavor)
                 && offer.offering().capacity_type != CapacityType::Reserved
                 && requests.iter().all(|(name, _)| name == EFA || offer.build.allocatable.get(name) > 0)
                 && drivers.iter().all(|driver| setup.slices.iter().any(|slice| slice.driver == *driver))
@@ -172,7 +173,7 @@ impl<'s, 'a> Draft<'s, 'a> {
         let mut types = BTreeSet::from([identity(chosen).0]);
         let mut fallbacks = Vec::new();
         let mut needed_kinds = BTreeSet::from([identity(chosen).2]);
-        let in_pool = &scene.empty_nodes.by_pool[chosen.build.pool.index];
+        let in_pool = &scene.empty_nodes.by_pool[chosen.purchase.pool.index];
         let same_pool = || self.bin.offers.intersection(in_pool).map(|offer| &scene.offers()[offer]);
         for offer in same_pool() {
             if offer.price > cap && missing.are_met() {
@@ -240,7 +241,7 @@ impl<'s, 'a> Draft<'s, 'a> {
         narrowed
             .extend(chosen.offering().reservation.as_ref().map(|held| Requirement::equals(RESERVATION_ID, &held.id)));
         // Karpenter's older CRDs refuse the key for tenancy, so the default goes by the label alone.
-        let custom = chosen.build.flavor.iter().filter(|(key, value)| {
+        let custom = chosen.purchase.flavor.iter().filter(|(key, value)| {
             if *key == TENANCY { *value != "default" } else { !chosen.pool().labels.contains_key(*key) }
         });
         narrowed.extend(custom.map(|(key, value)| Requirement::equals(key, value)));

@@ -59,7 +59,8 @@ pub fn rehearse(snapshot: &Snapshot, catalog: &Catalog, options: &Options, setti
 }
 
 fn fleet_price(snapshot: &Snapshot, catalog: &Catalog, options: &Options) -> Price {
-    let (scene, _) = Scene::new(snapshot, catalog, options, &snapshot.machines(), &[]);
+    let without_offers = Options { launch: false, ..options.clone() };
+    let (scene, _) = Scene::new(snapshot, catalog, &without_offers, &snapshot.machines(), &[]);
     let hosts =
         scene.sites.hosts.iter().filter(|host| !host.is_leaving && host.machine.label(keys::NODE_POOL).is_some());
     hosts.map(|host| host.price).sum()

@@ -46,7 +46,7 @@ struct Search<'s, 'a> {
 
 pub(super) fn run<'a>(view: View<'a>, mut candidates: Vec<Candidate<'a>>, decision: &mut Decision) {
     let View { snapshot, catalog, options, settings, machines, stages } = view;
-    let allowances = budgets::of_machines(snapshot, &machines, settings.now);
+    let allowances = budgets::of_machines(snapshot, machines, settings.now);
     candidates.retain(|candidate| {
         let hindrance = candidate.hindrance(&allowances);
         hindrance.map(|stay| decision.stays.insert(candidate.name.to_owned(), stay)).is_none()

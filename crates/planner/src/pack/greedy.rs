@@ -164,7 +164,7 @@ impl<'a> Greedy<'a> {
         let part = self.part;
         let gauge = |&room: &i64| Gauge { room, per_room: 0.0, per_bin: 1.0 / room.max(1) as f64 };
         let mut gauges: Vec<_> = part.bin(bin).room.iter().map(gauge).collect();
-        let mut room = part.bin(bin).room.clone();
+        let mut room = part.bin(bin).room.to_vec();
         let mut tallies = Tallies::default();
         let mut filling = Filling::new();
         let mut next = Some((seed, 1));
@@ -251,7 +251,7 @@ fn appraise(part: Part<'_>, item: usize, rates: &Rates) -> (f64, f64) {
     for &id in part.bins.iter().filter(|&&bin| part.bin(bin).accepts.contains(item)) {
         let bin = part.bin(id);
         let shares =
-            part.size(id, item).iter().zip(&bin.room).map(|(&size, &room)| size as f64 / (room as f64).max(0.5));
+            part.size(id, item).iter().zip(&*bin.room).map(|(&size, &room)| size as f64 / (room as f64).max(0.5));
         let share = shares.clone().fold(least_share, f64::max);
         if share <= 1.0 {
             worth = worth.min(bin.cost * share);

@@ -36,7 +36,7 @@ pub(super) fn best_filling(
     threshold: f64,
     visits: usize,
 ) -> Option<Filling> {
-    let room = part.bin(bin).room.clone();
+    let room = part.bin(bin).room.to_vec();
     let mut candidates: Vec<_> = (offered.iter())
         .map(|&(item, count, value)| {
             let most = count.min(part.copies(bin, item, &room, &Tallies::default()));

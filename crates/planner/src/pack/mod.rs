@@ -20,7 +20,7 @@ mod slices;
 #[cfg(test)]
 mod tests;
 
-use std::cell::Cell;
+use std::{cell::Cell, rc::Rc};
 
 use fixedbitset::FixedBitSet;
 
@@ -52,8 +52,8 @@ pub(crate) struct BinType {
     /// The caller's name for it.
     pub id: usize,
     pub cost: f64,
-    pub room: Vec<i64>,
-    pub accepts: FixedBitSet,
+    pub room: Rc<[i64]>,
+    pub accepts: Rc<FixedBitSet>,
     pub table: usize,
     /// What one bin takes of each limit that it is under.
     pub charges: Vec<(usize, i64)>,

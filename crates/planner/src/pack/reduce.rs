@@ -1,5 +1,7 @@
 //! Makes a problem smaller without changing its optimum.
 
+use std::rc::Rc;
+
 use fixedbitset::FixedBitSet;
 use rustc_hash::FxHashMap;
 
@@ -22,12 +24,12 @@ pub(super) fn drop_dominated_bins(problem: &mut Problem<'_>) {
     let mut bins = std::mem::take(&mut problem.bins);
     bins.sort_by(|a, b| a.cost.total_cmp(&b.cost));
     // Only a bin that accepts at least the same items can stand in, so the bins of unrelated pools never meet.
-    let mut kept = FxHashMap::<FixedBitSet, Vec<usize>>::default();
+    let mut kept = FxHashMap::<Rc<FixedBitSet>, Vec<usize>>::default();
     for bin in bins {
         let mut wider = kept.iter().filter(|(accepts, _)| accepts.is_superset(&bin.accepts));
         let stands_in = |indexes: &[usize]| indexes.iter().rev().any(|&it| dominates(&problem.bins[it], &bin));
         if !kept.get(&bin.accepts).is_some_and(|alike| stands_in(alike)) && !wider.any(|(_, them)| stands_in(them)) {
-            kept.entry(bin.accepts.clone()).or_default().push(problem.bins.len());
+            kept.entry(Rc::clone(&bin.accepts)).or_default().push(problem.bins.len());
             problem.bins.push(bin);
         }
     }
@@ -37,7 +39,7 @@ fn dominates(cheap: &BinType, dear: &BinType) -> bool {
     let charged_no_less =
         |&(limit, ours): &(usize, i64)| dear.charges.iter().any(|&(other, theirs)| other == limit && theirs >= ours);
     cheap.table == dear.table
-        && cheap.room.iter().zip(&dear.room).all(|(ours, theirs)| ours >= theirs)
+        && cheap.room.iter().zip(&*dear.room).all(|(ours, theirs)| ours >= theirs)
         && cheap.charges.iter().all(charged_no_less)
 }
 
@@ -46,7 +48,7 @@ pub(super) fn independent_parts(problem: &Problem<'_>) -> Vec<(Filling, Vec<usiz
     let items = problem.items.len();
     let mut parts: Vec<(FixedBitSet, Vec<usize>)> = Vec::new();
     for (index, bin) in problem.bins.iter().enumerate() {
-        let mut touches = bin.accepts.clone();
+        let mut touches = FixedBitSet::clone(&bin.accepts);
         touches.grow(items + problem.limits.len());
         touches.extend(bin.charges.iter().map(|&(limit, _)| items + limit));
         let mut bins = vec![index];

@@ -9,8 +9,8 @@ fn pack_in(steps: u64, items: &[(u32, [i64; 2])], bins: &[(f64, [i64; 2])], most
     let bin = |(id, &(cost, room)): (usize, &(f64, [i64; 2]))| BinType {
         id,
         cost,
-        room: room.to_vec(),
-        accepts: (0..items.len()).collect(),
+        room: room.into(),
+        accepts: std::rc::Rc::new((0..items.len()).collect()),
         table: 0,
         charges: vec![(0, 1)],
     };

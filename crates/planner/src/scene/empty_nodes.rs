@@ -2,6 +2,7 @@
 
 use std::{collections::BTreeSet, rc::Rc, sync::Arc};
 
+use itertools::Itertools;
 use rustc_hash::FxHashMap;
 use tenon_api::keys;
 use tenon_model::{
@@ -17,7 +18,7 @@ use crate::{
     predict::{Setup, admitted_daemon},
 };
 
-/// The room and devices of a new node. Offers that differ only in zone or price share one.
+/// The room and devices of a new node. Offers that differ only in pool, zone or price share one.
 pub(crate) struct EmptyNode {
     pub room: Vec<i64>,
     /// The requests of its DaemonSets' pods.
@@ -105,17 +106,18 @@ impl EmptyNodes {
 
         let mut empty_nodes = Vec::new();
         let mut known = FxHashMap::default();
+        let mut key = (std::ptr::null(), Vec::new(), Vec::new());
         let mut by_offer = Vec::with_capacity(offers.len());
         for (site, offer) in offers.iter().enumerate() {
-            let running: Vec<usize> =
-                (0..daemons.len()).filter(|&daemon| daemons[daemon].sites.contains(site)).collect();
-            let reached: Vec<usize> = (0..reaches.len()).filter(|&reach| reaches[reach].contains(site)).collect();
-            by_offer.push(*known.entry((Rc::as_ptr(&offer.build), running, reached)).or_insert_with_key(
-                |(_, running, reached)| {
-                    empty_nodes.push(builder.empty_node(offer, running, reached));
-                    empty_nodes.len() - 1
-                },
-            ));
+            let (build, running, reached) = &mut key;
+            *build = Rc::as_ptr(&offer.build);
+            running.splice(.., daemons.iter().positions(|daemon| daemon.sites.contains(site)));
+            reached.splice(.., reaches.iter().positions(|reach| reach.contains(site)));
+            by_offer.push(known.get(&key).copied().unwrap_or_else(|| {
+                empty_nodes.push(builder.empty_node(offer, &key.1, &key.2));
+                known.insert(key.clone(), empty_nodes.len() - 1);
+                empty_nodes.len() - 1
+            }));
         }
 
         let those =
@@ -125,7 +127,7 @@ impl EmptyNodes {
             device_sets.entry(empty_nodes[empty_node].device_set).or_insert_with(|| sites.none()).insert(site);
         }
         let mut by_pool = vec![sites.none(); sites.market.pools.len()];
-        offers.iter().enumerate().for_each(|(site, offer)| by_pool[offer.build.pool.index].insert(site));
+        offers.iter().enumerate().for_each(|(site, offer)| by_pool[offer.purchase.pool.index].insert(site));
         let ladder = |dimension: usize| {
             let amounts: Vec<_> = empty_nodes.iter().map(|node| node.room[dimension]).collect();
             Ladder::new(sites.all_offers.len(), &amounts, &by_offer)
@@ -234,8 +236,7 @@ struct Layout {
 
 impl Builder<'_, '_> {
     fn empty_node(&mut self, offer: &Offer<'_>, running: &[usize], reached: &[usize]) -> EmptyNode {
-        let (allocatable, setup, instance_type) =
-            (&*offer.build.allocatable, &*offer.build.setup, offer.instance_type());
+        let (allocatable, setup, instance_type) = (&offer.build.allocatable, &offer.build.setup, offer.instance_type());
         let attach_limit = |driver: &str| {
             let of_running_node = || self.attach_limits.get(instance_type.name.as_str())?.0.get(driver).copied();
             let of_table = (driver == EBS_DRIVER).then_some(instance_type.ebs_limit);

@@ -1,6 +1,6 @@
 //! The offers that could run one pod of a group, if nothing else were on the node.
 
-use std::collections::BTreeSet;
+use std::{collections::BTreeSet, rc::Rc};
 
 use itertools::Itertools;
 use rustc_hash::FxHashMap;
@@ -60,10 +60,13 @@ impl Scene<'_> {
         let mut guesses = self.offers_where(&fitting, &need_counts, |taken| taken.unknown.is_some());
         let doubtful = fitting.intersection(&self.empty_nodes.doubtful);
         // Offers that differ only in zone or price have the same doubts.
+        let kind = |offer: usize| (self.empty_nodes.id_of(offer), Rc::as_ptr(&self.offers()[offer].purchase.flavor));
         let mut doubted = FxHashMap::default();
-        guesses.extend(doubtful.filter(|&offer| {
-            *doubted.entry(self.empty_nodes.id_of(offer)).or_insert_with(|| !self.questions(offer, group).is_empty())
-        }));
+        guesses.extend(
+            doubtful.filter(|&offer| {
+                *doubted.entry(kind(offer)).or_insert_with(|| !self.questions(offer, group).is_empty())
+            }),
+        );
         let is_a_guess = !fitting.is_clear() && fitting.is_subset(&guesses);
         if !is_a_guess {
             suitable.difference_with(&guesses);
@@ -72,7 +75,7 @@ impl Scene<'_> {
         let roams = !need_counts.is_empty()
             && self.device_needs.has_shared_devices
             && !self.offers_where(&fitting, &need_counts, |taken| !taken.devices.is_empty()).is_clear();
-        let distinct = fitting.ones().take_while(|_| is_a_guess).unique_by(|&offer| self.empty_nodes.id_of(offer));
+        let distinct = fitting.ones().take_while(|_| is_a_guess).unique_by(|&offer| kind(offer));
         let questions = distinct.flat_map(|offer| self.questions(offer, group)).map(|it| it.key).collect();
         Launchable { earliest: self.earliest(&fitting, &need_counts), suitable, fitting, is_a_guess, questions, roams }
     }
@@ -112,7 +115,7 @@ impl Scene<'_> {
         let need_counts = group.need_counts();
         let wants_gpu =
             !need_counts.is_empty() || group.requests.iter().any(|(name, _)| name.starts_with(Resources::NVIDIA_GPU));
-        let pools = unwanted.ones().map(|offer| self.offers()[offer].build.pool.index).unique().collect_vec();
+        let pools = unwanted.ones().map(|offer| self.offers()[offer].purchase.pool.index).unique().collect_vec();
         for pool in pools.into_iter().map(|pool| &self.empty_nodes.by_pool[pool]) {
             let mut admitted = &*group.sites & pool;
             if wants_gpu {

@@ -144,7 +144,7 @@ impl<'a> Limits<'a> {
             let measure = self.all[limit].kind.measure();
             (limit, measure.map_or(1, |measure| measure.of(&offer.instance_type().capacity, offer.price)))
         };
-        self.by_pool[offer.build.pool.index].iter().chain(reservation).map(charge).filter(|&(_, charge)| charge > 0)
+        self.by_pool[offer.purchase.pool.index].iter().chain(reservation).map(charge).filter(|&(_, charge)| charge > 0)
     }
 
     /// The first limit that has no room for `nodes` of an offer.

@@ -2,6 +2,7 @@
 
 use std::{cmp::Reverse, collections::BTreeMap, rc::Rc};
 
+use itertools::izip;
 use rustc_hash::FxHashMap;
 use tenon_api::{self as api, Conditions, condition::READY, keys, nodepool::VALIDATION_SUCCEEDED};
 use tenon_catalog::{
@@ -40,32 +41,37 @@ pub(crate) struct Pool<'a> {
     pub contradictions: BTreeMap<String, String>,
 }
 
-/// One instance type of one pool, with a value for each custom label and one way of serving its devices.
-pub(crate) struct Build<'a> {
-    pub pool: Rc<Pool<'a>>,
-    /// The pool's labels and the chosen custom ones.
-    pub flavor: Rc<Labels>,
+/// One instance type, with one way of serving its devices. Most pools would set a type up alike, and share it.
+pub(crate) struct Build {
     pub instance_type: Rc<InstanceType>,
-    pub setup: Rc<Setup>,
-    pub allocatable: Rc<Resources>,
+    pub setup: Setup,
+    pub allocatable: Resources,
+    /// For each of the type's offerings, the unpriced ones last: its place in [`Builds::ways`].
+    ways: Vec<usize>,
 }
 
-/// The last setups of each type, with their allocatable. Most pools would set a type up alike, and share them.
-type LastSetups = FxHashMap<(*const InstanceType, usize), (Rc<Setup>, Rc<Resources>)>;
+/// How one pool buys a node of any type.
+pub(crate) struct Purchase<'a> {
+    pub pool: Rc<Pool<'a>>,
+    /// The pool's labels, and a value for each custom one.
+    pub flavor: Rc<Labels>,
+    /// The zone, the capacity type and the reservation.
+    labels: Labels,
+}
 
-/// A build in one zone, bought in one way.
+/// A build, bought in one way. There can be millions, so each owns nothing.
 pub(crate) struct Offer<'a> {
-    pub build: Rc<Build<'a>>,
+    pub build: Rc<Build>,
+    pub purchase: Rc<Purchase<'a>>,
     /// The position among the type's offerings, the unpriced ones last.
-    offering: usize,
-    labels: Rc<Labels>,
+    offering: u32,
     pub price: Price,
     pub price_overlaid: bool,
 }
 
 impl<'a> Offer<'a> {
     pub(crate) fn pool(&self) -> &'a NodePool {
-        self.build.pool.spec
+        self.purchase.pool.spec
     }
 
     pub(crate) fn instance_type(&self) -> &InstanceType {
@@ -74,7 +80,8 @@ impl<'a> Offer<'a> {
 
     pub(crate) fn offering(&self) -> &Offering {
         let InstanceType { offerings, unpriced, .. } = self.instance_type();
-        offerings.get(self.offering).unwrap_or_else(|| &unpriced[self.offering - offerings.len()])
+        let position = self.offering as usize;
+        offerings.get(position).unwrap_or_else(|| &unpriced[position - offerings.len()])
     }
 
     pub(crate) fn label(&self, key: &str) -> Option<&str> {
@@ -86,15 +93,15 @@ impl<'a> Offer<'a> {
 
     /// Joining the layers for each of thousands of offers would take longer than a small plan does.
     fn own_label(&self, key: &str) -> Option<&str> {
-        let Build { flavor, instance_type, setup, .. } = &*self.build;
-        let layers: [&dyn Labelled; 4] = [&self.labels, flavor, &instance_type.labels, &setup.late_labels];
+        let (Build { instance_type, setup, .. }, Purchase { flavor, labels, .. }) = (&*self.build, &*self.purchase);
+        let layers: [&dyn Labelled; 4] = [labels, flavor, &instance_type.labels, &setup.late_labels];
         let value = layers.into_iter().find_map(|labels| labels.label(key))?;
-        if value == SAME_IN_ZONE { placement_of(&self.labels) } else { Some(value) }
+        if value == SAME_IN_ZONE { placement_of(labels) } else { Some(value) }
     }
 
     pub(crate) fn labels(&self) -> Labels {
-        let Build { flavor, instance_type, setup, .. } = &*self.build;
-        let weakest_first = [&setup.late_labels, &instance_type.labels.to_map(), flavor, &self.labels];
+        let (Build { instance_type, setup, .. }, Purchase { flavor, labels, .. }) = (&*self.build, &*self.purchase);
+        let weakest_first = [&setup.late_labels, &instance_type.labels.to_map(), flavor, labels];
         weakest_first.into_iter().flatten().map(|(key, value)| (key.clone(), value.clone())).collect()
     }
 
@@ -128,7 +135,7 @@ impl<'a> Market<'a> {
 
         let overlays = Overlays::new(snapshot, options);
         let mut market = Self { pools: Vec::new(), offers: Vec::new(), broken: Vec::new() };
-        let mut last_setups = LastSetups::default();
+        let mut builds = Builds::default();
         for spec in specs {
             let pool = Rc::new(Pool {
                 index: market.pools.len(),
@@ -137,7 +144,8 @@ impl<'a> Market<'a> {
                 contradictions: predictor.contradictions(spec),
             });
             let offers = usable_class(snapshot, options, spec).and_then(|class| {
-                Shelf::new(&pool, class, predictor, &overlays, &mut last_setups).stock(&types[&*class.name], mentions)
+                let shelf = Shelf::new(&pool, class, predictor, &overlays, &mut builds);
+                shelf.stock(&types[&*class.name], mentions)
             });
             match offers {
                 Ok(offers) => {
@@ -181,18 +189,54 @@ fn usable_class<'a>(snapshot: &'a Snapshot, options: &Options, pool: &NodePool) 
     Err(format!("its EC2NodeClass {name} is not ready{cause}"))
 }
 
+/// What the pools share.
+#[derive(Default)]
+struct Builds {
+    /// The last that was made for the first, second and further setup of each type.
+    last: FxHashMap<(*const InstanceType, usize), Rc<Build>>,
+    /// One offering for each zone, capacity type and reservation.
+    ways: Vec<Offering>,
+}
+
+impl Builds {
+    fn of(&mut self, instance_type: &Rc<InstanceType>, nth: usize, setup: Setup) -> Rc<Build> {
+        let key = (Rc::as_ptr(instance_type), nth);
+        if let Some(same) = self.last.get(&key).filter(|last| last.setup == setup) {
+            return Rc::clone(same);
+        }
+        let mut allocatable = instance_type.allocatable.clone();
+        allocatable.override_with(&setup.resources);
+        let ways = instance_type.offerings.iter().chain(&instance_type.unpriced).map(|it| self.way_of(it)).collect();
+        let build = Rc::new(Build { instance_type: Rc::clone(instance_type), setup, allocatable, ways });
+        self.last.insert(key, Rc::clone(&build));
+        build
+    }
+
+    fn way_of(&mut self, offering: &Offering) -> usize {
+        let same = |known: &Offering| {
+            known.capacity_type == offering.capacity_type
+                && known.zone == offering.zone
+                && known.reservation == offering.reservation
+        };
+        self.ways.iter().position(same).unwrap_or_else(|| {
+            self.ways.push(offering.clone());
+            self.ways.len() - 1
+        })
+    }
+}
+
 /// Makes the offers of one pool.
 struct Shelf<'a, 'b> {
     pool: &'b Rc<Pool<'a>>,
     class: &'a NodeClass,
     predictor: &'b Predictor<'a>,
     overlays: &'b Overlays<'b>,
-    last_setups: &'b mut LastSetups,
+    builds: &'b mut Builds,
     /// The pool's requirements and labels, as far as the type or the offering decides them.
     on_type: Requirements,
     on_offering: Requirements,
-    /// The labels of each way of buying, or `None` where the pool does not allow it.
-    ways: Vec<(Offering, Option<Rc<Labels>>)>,
+    /// For the current flavor, by way of buying. `None` where the pool does not allow it.
+    purchases: Vec<Option<Rc<Purchase<'a>>>>,
 }
 
 impl<'a, 'b> Shelf<'a, 'b> {
@@ -201,13 +245,13 @@ impl<'a, 'b> Shelf<'a, 'b> {
         class: &'a NodeClass,
         predictor: &'b Predictor<'a>,
         overlays: &'b Overlays<'b>,
-        last_setups: &'b mut LastSetups,
+        builds: &'b mut Builds,
     ) -> Self {
         let labels = pool.spec.labels.iter().map(|(key, value)| Requirement::equals(canonical_key(key), value));
         let decided = pool.spec.requirements.iter().cloned().chain(labels).filter(|r| is_decided_by_offering(&r.key));
         let (on_offering, on_type) = decided.partition(|requirement| is_of_offering(&requirement.key));
         let (on_type, on_offering) = (Requirements(on_type), Requirements(on_offering));
-        Self { pool, class, predictor, overlays, last_setups, on_type, on_offering, ways: Vec::new() }
+        Self { pool, class, predictor, overlays, builds, on_type, on_offering, purchases: Vec::new() }
     }
 
     fn allowed(&self, types: &ClassTypes<'_>) -> Result<Vec<Rc<InstanceType>>, String> {
@@ -231,13 +275,15 @@ impl<'a, 'b> Shelf<'a, 'b> {
         let allowed = self.allowed(types)?;
         let mut offers = Vec::new();
         for flavor in flavors::of(self.pool.spec, mentions)? {
+            self.purchases.clear();
             allowed.iter().for_each(|instance_type| self.stock_type(&flavor, instance_type, &mut offers));
         }
         if !offers.is_empty() {
             return Ok(offers);
         }
+        let mut offerings = allowed.iter().flat_map(|known| known.offerings.iter().chain(&known.unpriced));
         Err(match allowed.first() {
-            Some(first) if self.ways.iter().any(|(_, labels)| labels.is_some()) => {
+            Some(first) if offerings.any(|offering| self.on_offering.matches(&offering.labels())) => {
                 format!("no type that it allows, such as {}, has a known price; a NodeOverlay can give one", first.name)
             }
             _ => {
@@ -253,26 +299,17 @@ impl<'a, 'b> Shelf<'a, 'b> {
         for (nth, setup) in
             self.predictor.setups(self.pool.spec, self.class, instance_type, &labels).into_iter().enumerate()
         {
-            let (setup, allocatable) = self.share(instance_type, nth, setup);
-            let build = Rc::new(Build {
-                pool: Rc::clone(self.pool),
-                flavor: Rc::clone(flavor),
-                instance_type: Rc::clone(instance_type),
-                setup,
-                allocatable,
-            });
-            for (position, offering) in instance_type.offerings.iter().chain(&instance_type.unpriced).enumerate() {
-                let Some(labels) = self.labels_of(offering).filter(|_| offering.serves_tenancy(dedicated)) else {
+            let build = self.builds.of(instance_type, nth, setup);
+            self.allow_new_ways(flavor);
+            for (offering, &way, position) in
+                izip!(instance_type.offerings.iter().chain(&instance_type.unpriced), &build.ways, 0..)
+            {
+                let Some(purchase) = self.purchases[way].clone().filter(|_| offering.serves_tenancy(dedicated)) else {
                     continue;
                 };
-                let mut offer = Offer {
-                    build: Rc::clone(&build),
-                    offering: position,
-                    labels,
-                    price: offering.price,
-                    price_overlaid: false,
-                };
-                let listed = (position < instance_type.offerings.len()).then_some(offering.price);
+                let (build, price) = (Rc::clone(&build), offering.price);
+                let mut offer = Offer { build, purchase, offering: position, price, price_overlaid: false };
+                let listed = ((position as usize) < instance_type.offerings.len()).then_some(price);
                 let overlaid = self.overlays.price(|key| offer.label(key), offering.capacity_type, listed);
                 if let Some(price) = overlaid.or(listed) {
                     (offer.price, offer.price_overlaid) = (price, overlaid.is_some());
@@ -282,30 +319,12 @@ impl<'a, 'b> Shelf<'a, 'b> {
         }
     }
 
-    fn share(&mut self, instance_type: &Rc<InstanceType>, nth: usize, setup: Setup) -> (Rc<Setup>, Rc<Resources>) {
-        let key = (Rc::as_ptr(instance_type), nth);
-        if let Some(same) = self.last_setups.get(&key).filter(|(last, _)| **last == setup) {
-            return same.clone();
+    fn allow_new_ways(&mut self, flavor: &Rc<Labels>) {
+        for labels in self.builds.ways[self.purchases.len()..].iter().map(Offering::labels) {
+            let is_allowed = self.on_offering.matches(&labels);
+            let purchase = || Rc::new(Purchase { pool: Rc::clone(self.pool), flavor: Rc::clone(flavor), labels });
+            self.purchases.push(is_allowed.then(purchase));
         }
-        let mut allocatable = instance_type.allocatable.clone();
-        allocatable.override_with(&setup.resources);
-        let shared = (Rc::new(setup), Rc::new(allocatable));
-        self.last_setups.insert(key, shared.clone());
-        shared
-    }
-
-    fn labels_of(&mut self, offering: &Offering) -> Option<Rc<Labels>> {
-        let same = |known: &Offering| {
-            known.capacity_type == offering.capacity_type
-                && known.zone == offering.zone
-                && known.reservation == offering.reservation
-        };
-        if let Some((_, labels)) = self.ways.iter().find(|(known, _)| same(known)) {
-            return labels.clone();
-        }
-        let labels = Some(Rc::new(offering.labels())).filter(|labels| self.on_offering.matches(labels));
-        self.ways.push((offering.clone(), labels.clone()));
-        labels
     }
 }
 

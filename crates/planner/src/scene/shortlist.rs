@@ -35,7 +35,7 @@ impl Scene<'_> {
             let domains = columns.iter().map(|column| column.of(id)).collect_vec();
             let bought = (offer.offering().capacity_type, offer.offering().reservation.as_ref().map(|held| &held.id));
             let rivals =
-                rivals.entry((offer.build.pool.index, empty_node.device_set, bought, in_sets, domains)).or_default();
+                rivals.entry((offer.purchase.pool.index, empty_node.device_set, bought, in_sets, domains)).or_default();
             let stands_in = |&rival: &usize| {
                 let is_charged_no_less =
                     |(limit, charge)| self.limits.charges(offer).any(|own| own >= (limit, charge) && own.0 == limit);

@@ -7,6 +7,7 @@ use std::{
 };
 
 use fixedbitset::FixedBitSet;
+use itertools::Itertools;
 use rustc_hash::FxHashMap;
 use tenon_api::keys;
 use tenon_model::{NodeSelector, NodeSelectorTerm, PodShape, Requirement, Requirements, Taint, Toleration, node_label};
@@ -111,21 +112,17 @@ impl<'a> Sites<'a> {
         if let Some(column) = self.columns.borrow().get(key) {
             return Rc::clone(column);
         }
-        let labels: Vec<Option<&str>> = (0..self.all_offers.len()).map(|site| self.label(site, key)).collect();
-        let mut numbers: BTreeMap<&str, u32> = BTreeMap::new();
-        numbers.extend(labels.iter().flatten().map(|&value| (value, 0)));
-        numbers.values_mut().zip(0..).for_each(|(number, next)| *number = next);
-        let by_site: Vec<_> = labels.iter().map(|value| value.map(|value| numbers[value])).collect();
-        let mut by_value = vec![Vec::new(); numbers.len()];
-        for (value, site) in by_site.iter().zip(0..) {
-            value.iter().for_each(|&value| by_value[value as usize].push(site));
+        let mut with_value = FxHashMap::<&str, Vec<u32>>::default();
+        for site in 0..self.all_offers.len() {
+            self.label(site, key).into_iter().for_each(|value| with_value.entry(value).or_default().push(site as u32));
         }
-        let column = Rc::new(Column {
-            by_site,
-            by_value,
-            values: numbers.keys().map(|&value| value.to_owned()).collect(),
-            parts: OnceCell::new(),
-        });
+        let sorted = with_value.into_iter().sorted_unstable_by_key(|(value, _)| *value);
+        let (values, by_value): (Vec<_>, Vec<_>) = sorted.map(|(value, sites)| (value.to_owned(), sites)).unzip();
+        let mut by_site = vec![None; self.all_offers.len()];
+        for (sites, value) in by_value.iter().zip(0..) {
+            sites.iter().for_each(|&site| by_site[site as usize] = Some(value));
+        }
+        let column = Rc::new(Column { values, by_site, by_value, parts: OnceCell::new() });
         self.columns.borrow_mut().insert(key.to_owned(), Rc::clone(&column));
         column
     }

@@ -103,7 +103,7 @@ impl Solver<'_, '_> {
     }
 
     fn is_sound(&self, bin: &Bin) -> bool {
-        let pool = self.scene.offers()[bin.chosen].build.pool.index;
+        let pool = self.scene.offers()[bin.chosen].purchase.pool.index;
         bin.offers.contains(bin.chosen)
             && (self.scene.options.relax_min_values || self.scene.unmet_min_values(pool, &bin.offers).is_none())
     }
@@ -173,7 +173,7 @@ impl Solver<'_, '_> {
 
 fn pack_lots(scene: &Scene<'_>, lots: &[&mut Lot], tier: &SiteSet, limits: &[i64], effort: &Effort<'_>) -> Vec<Load> {
     let sets: Vec<&Rc<SiteSet>> = lots.iter().map(|lot| &lot.offers).unique_by(|set| Rc::as_ptr(set)).collect();
-    let set_ids: FxHashMap<_, usize> = sets.iter().map(|set| Rc::as_ptr(set)).zip(0..).collect();
+    let lots_by_set = lots.iter().map(|lot| Rc::as_ptr(&lot.offers)).zip(0..).into_group_map();
     let mut candidates = scene.sites.none();
     lots.iter().for_each(|lot| candidates.union_with(&(&*lot.offers & &scene.launchable(lot.group).fitting)));
     candidates.intersect_with(tier);
@@ -181,25 +181,37 @@ fn pack_lots(scene: &Scene<'_>, lots: &[&mut Lot], tier: &SiteSet, limits: &[i64
     // Table 0 is for offers on which none of the lots takes a device.
     let mut tables = vec![(0, size_table(scene, lots, None).0)];
     let mut table_ids = FxHashMap::<DeviceSetId, (usize, usize)>::default();
-    let mut accepted = FxHashMap::<FixedBitSet, FixedBitSet>::default();
-    let mut sets_by_pool: Vec<Option<Vec<usize>>> = vec![None; scene.empty_nodes.by_pool.len()];
-    let mut seen = FxHashSet::default();
+    let mut sets_by_pool = vec![Vec::new(); scene.empty_nodes.by_pool.len()];
+    for (index, set) in sets.iter().enumerate() {
+        for pool in set.intersection(&candidates).map(|offer| scene.offers()[offer].purchase.pool.index) {
+            if sets_by_pool[pool].last() != Some(&index) {
+                sets_by_pool[pool].push(index);
+            }
+        }
+    }
+    // By pool, reservation and sets of offers: the lots that they accept, and the empty nodes that have a bin type.
+    let mut classes = FxHashMap::<_, (Rc<FixedBitSet>, FixedBitSet)>::default();
+    let mut key = (0, None, Vec::new());
+    let mut rooms = FxHashMap::<usize, Rc<[i64]>>::default();
     let mut bins = Vec::new();
     for id in candidates.ones().filter(|&id| effort.ceiling.is_none_or(|ceiling| scene.offers()[id].price <= ceiling)) {
-        let (offer, empty_node) = (&scene.offers()[id], scene.empty_nodes.of(id));
-        let of_pool = sets_by_pool[offer.build.pool.index].get_or_insert_with(|| {
-            let pool = &scene.empty_nodes.by_pool[offer.build.pool.index];
-            sets.iter().positions(|set| !set.is_disjoint(pool)).collect()
-        });
-        let in_sets: FixedBitSet = of_pool.iter().copied().filter(|&set| sets[set].contains(id)).collect();
+        let (offer, empty_node, node_id) = (&scene.offers()[id], scene.empty_nodes.of(id), scene.empty_nodes.id_of(id));
+        let (pool, reservation, in_sets) = &mut key;
+        (*pool, *reservation) = (offer.purchase.pool.index, offer.offering().reservation.as_ref().map(|it| &it.id));
+        in_sets.splice(.., sets_by_pool[*pool].iter().copied().filter(|&set| sets[set].contains(id)));
+        let (accepts, seen) = match classes.get_mut(&key) {
+            Some(class) => class,
+            None => {
+                let mut accepts = FixedBitSet::with_capacity(lots.len());
+                accepts.extend(key.2.iter().flat_map(|&set| &lots_by_set[&Rc::as_ptr(sets[set])]).copied());
+                classes.entry(key.clone()).or_insert((Rc::new(accepts), FixedBitSet::new()))
+            }
+        };
         // The first of the offers that differ only in price is the cheapest.
-        if !seen.insert((
-            scene.empty_nodes.id_of(id),
-            in_sets.clone(),
-            offer.offering().reservation.as_ref().map(|r| &r.id),
-        )) {
+        if seen.contains(node_id) {
             continue;
         }
+        seen.grow_and_insert(node_id);
         let (table, shares) = *table_ids.entry(empty_node.device_set).or_insert_with(|| {
             match size_table(scene, lots, Some(empty_node.device_set)) {
                 (_, false) => (0, 0),
@@ -210,16 +222,12 @@ fn pack_lots(scene: &Scene<'_>, lots: &[&mut Lot], tier: &SiteSet, limits: &[i64
                 }
             }
         });
-        let accepts = accepted.entry(in_sets).or_insert_with_key(|in_sets| {
-            let mut accepts = FixedBitSet::with_capacity(lots.len());
-            accepts.extend(lots.iter().positions(|lot| in_sets.contains(set_ids[&Rc::as_ptr(&lot.offers)])));
-            accepts
-        });
+        let room = || empty_node.room.iter().copied().chain(std::iter::repeat_n(WHOLE, shares)).collect();
         bins.push(BinType {
             id,
             cost: offer.cost(),
-            room: empty_node.room.iter().copied().chain(std::iter::repeat_n(WHOLE, shares)).collect(),
-            accepts: accepts.clone(),
+            room: Rc::clone(rooms.entry(node_id).or_insert_with(room)),
+            accepts: Rc::clone(accepts),
             table,
             charges: scene.limits.charges(offer).collect(),
         });

@@ -193,7 +193,7 @@ impl Solver<'_, '_> {
     ) -> Option<usize> {
         loop {
             let best = offers.ones().find(|&offer| passes(offer))?;
-            let pool = &self.scene.offers()[best].build.pool;
+            let pool = &self.scene.offers()[best].purchase.pool;
             if self.scene.options.relax_min_values || pool.spec.min_values.is_empty() {
                 return Some(best);
             }

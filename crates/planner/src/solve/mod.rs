@@ -296,7 +296,7 @@ impl<'s, 'a> Solver<'s, 'a> {
     fn as_good_in_a_busy_zone(&self, best: usize, fitting: &SiteSet) -> usize {
         let terms = |offer: usize| {
             let offer = &self.scene.offers()[offer];
-            (offer.build.pool.index, offer.price, offer.offering().capacity_type)
+            (offer.purchase.pool.index, offer.price, offer.offering().capacity_type)
         };
         let is_free = self.scene.offers()[best].pool().min_values.is_empty();
         fitting.intersection(&self.busy).next().filter(|&busy| is_free && terms(busy) == terms(best)).unwrap_or(best)
