@@ -15,10 +15,11 @@ use crate::{NewNode, Options, scene::Scene};
 
 /// Every move saves money, so the rounds end. This only bounds the wait on a very large cluster with small budgets.
 const MOST_ROUNDS: usize = 200;
-/// Each round looks at every node, and the late ones gain little. So a large cluster gets fewer, though enough to halve it
-/// twice under the default budget.
-const MOST_NODES_IN_ALL_ROUNDS: usize = 20_000;
-const FEWEST_ROUNDS: usize = 14;
+/// Each round looks at every node, and the late ones gain little. So once the rounds have looked at this many, they go on
+/// only while each saves a share of the price, and only for as long as the default budget needs to halve a cluster twice.
+const NODES_IN_FREE_ROUNDS: usize = 20_000;
+const WORTHWHILE_SAVING: f64 = 0.002;
+const MOST_LARGE_ROUNDS: usize = 14;
 
 #[derive(Clone, Debug, Default)]
 pub struct Rehearsal {
@@ -44,7 +45,9 @@ pub fn rehearse(snapshot: &Snapshot, catalog: &Catalog, options: &Options, setti
         conditions.for_each(|conditions| conditions.retain(|condition| condition.type_ != api::nodeclaim::DRIFTED));
     }
     rehearsal.price_before = fleet_price(snapshot, catalog, options);
-    for _ in 0..(MOST_NODES_IN_ALL_ROUNDS / snapshot.nodes.len().max(1)).clamp(FEWEST_ROUNDS, MOST_ROUNDS) {
+    let mut nodes_seen = 0;
+    for round in 1..=MOST_ROUNDS {
+        nodes_seen += rehearsal.snapshot.nodes.len();
         let decision = decide(&rehearsal.snapshot, catalog, options, &settings);
         rehearsal.stays = decision.stays;
         rehearsal.is_at_rest = decision.moves.is_empty();
@@ -52,7 +55,12 @@ pub fn rehearse(snapshot: &Snapshot, catalog: &Catalog, options: &Options, setti
             break;
         }
         let names = apply(&mut rehearsal.snapshot, catalog, &decision.moves);
+        let saving: Price = decision.moves.iter().map(Move::saving).sum();
         rehearsal.moves.extend(decision.moves.into_iter().zip(names));
+        let is_worth_more = round < MOST_LARGE_ROUNDS && saving >= rehearsal.price_before.times(WORTHWHILE_SAVING);
+        if nodes_seen >= NODES_IN_FREE_ROUNDS && !is_worth_more {
+            break;
+        }
     }
     rehearsal.price_after = fleet_price(&rehearsal.snapshot, catalog, options);
     rehearsal
