@@ -45,7 +45,7 @@ impl<'a> Replacement<'a> {
         let View { snapshot, placements, now, .. } = *view;
         let staged = LazyCell::new(|| awaiting(snapshot, now));
         let is_due = |key: &&ObjectKey| {
-            let Some(pod) = snapshot.pods.get(*key).filter(|pod| pod.is_active()) else { return false };
+            let Some(pod) = snapshot.pods.get(key).filter(|pod| pod.is_active()) else { return false };
             let node = pod.node_name.as_ref().and_then(|name| snapshot.nodes.get(name));
             pod.is_pending() || node.is_some_and(|node| node.deletion.is_some())
         };

@@ -150,7 +150,7 @@ impl Bench<'_> {
     }
 
     fn weigh(&mut self, review: &Review<'_>, wish: &Wish) -> Ruling {
-        if let Some(ruling) = rule_at_once(wish, &review.pods) {
+        if let Some(ruling) = rule_at_once(wish, review.pods) {
             return ruling;
         }
         if let Some(obstacle) = self.veto(review, wish.cause) {
@@ -200,7 +200,7 @@ impl Bench<'_> {
     ) -> Ruling {
         let period = review.claim.grace_period().filter(|_| wish.cause == Cause::Age);
         let lead = period.map_or(LEAD, |period| LEAD.min(period / 4));
-        let drain_from = before(deadline, time_to_stop(&review.pods).saturating_add(lead));
+        let drain_from = before(deadline, time_to_stop(review.pods).saturating_add(lead));
         if self.alarm.has_passed(Some(drain_from)) {
             return Ruling::Remove(wish.clone());
         }
@@ -228,7 +228,7 @@ impl Bench<'_> {
         let Some(deadline) = began.zip(period).map(|(began, period)| after(began, period)) else {
             return Ruling::Wait { wish: wish.clone(), pod: Arc::clone(pod), protection };
         };
-        let stopping = time_to_stop(&review.pods);
+        let stopping = time_to_stop(review.pods);
         if !self.alarm.has_passed(Some(before(deadline, stopping))) {
             return Ruling::Wait { wish: wish.clone().by(Some(deadline)), pod: Arc::clone(pod), protection };
         }
