@@ -63,7 +63,7 @@ impl Reconciler for Learner {
             }
         }
         cx.metrics.replace(&DIFFERENCES, series);
-        Ok(Duration::from_secs(if self.settling.is_busy(now) { 2 } else { 60 }))
+        Ok(self.settling.next_look(&snapshot, now))
     }
 }
 

@@ -3,7 +3,7 @@
 use std::{collections::HashMap, sync::Arc, time::Duration};
 
 use jiff::Timestamp;
-use tenon_api::nodeclaim::{LAUNCHED, REGISTERED};
+use tenon_api::nodeclaim::{INITIALIZED, LAUNCHED, REGISTERED};
 use tenon_model::{Node, NodeClaim, Phase, Pod, Snapshot, device::ResourceSlice};
 use tenon_planner::predict::Maturity;
 use tenon_policy::{lifecycle::Deadlines, time::elapsed};
@@ -12,13 +12,15 @@ use tenon_policy::{lifecycle::Deadlines, time::elapsed};
 const SETTLING_TIME: Duration = Duration::from_secs(20);
 /// How long before what it does not show counts too. Node Feature Discovery looks for new labels once a minute.
 const LAST_CALL: Duration = Duration::from_secs(90);
+/// The times between two looks.
+const WHILE_SETTLING: Duration = Duration::from_secs(2);
+const WHILE_NEW: Duration = Duration::from_secs(10);
+const AT_REST: Duration = Duration::from_mins(1);
 
 #[derive(Default)]
 pub(super) struct Settling {
     /// By node: what it shows, and since when.
     nodes: HashMap<String, (Shown, Timestamp)>,
-    /// When a NodeClaim was last seen that was not initialized.
-    last_start: Option<Timestamp>,
 }
 
 struct Shown {
@@ -35,8 +37,7 @@ impl Shown {
 
 impl Settling {
     pub(super) fn follow(&mut self, snapshot: &Snapshot, now: Timestamp) {
-        let mut starting = snapshot.node_claims.values().filter(|claim| !claim.is_initialized()).peekable();
-        self.last_start = starting.peek().map(|_| now).or(self.last_start);
+        let starting = snapshot.node_claims.values().filter(|claim| !claim.is_initialized());
         let nodes = starting.filter_map(|claim| snapshot.nodes.get(claim.node_name()?));
         let mut shown: HashMap<_, _> =
             nodes.map(|node| (node.name.clone(), Shown { node: Arc::clone(node), slices: Vec::new() })).collect();
@@ -53,13 +54,21 @@ impl Settling {
         self.nodes = dated.collect();
     }
 
-    /// Whether a node is starting, or so new that its DaemonSets' pods and labels may still come.
-    pub(super) fn is_busy(&self, now: Timestamp) -> bool {
-        self.last_start.is_some_and(|last| elapsed(last, now) < LAST_CALL)
+    /// When there may be more to learn, though no NodeClaim has changed.
+    pub(super) fn next_look(&self, snapshot: &Snapshot, now: Timestamp) -> Duration {
+        let wait = |claim: &Arc<NodeClaim>| match claim.condition(INITIALIZED).filter(|it| it.is_true()) {
+            // Its DaemonSets' pods and labels may still come.
+            Some(initialized) => (elapsed(initialized.since(), now) < LAST_CALL).then_some(WHILE_NEW),
+            None if claim.node_name().is_some_and(|name| self.nodes.contains_key(name)) => Some(WHILE_SETTLING),
+            None => {
+                time_to_failure(snapshot, claim, now).map(|left| if left.is_zero() { WHILE_SETTLING } else { left })
+            }
+        };
+        snapshot.node_claims.values().filter_map(wait).fold(AT_REST, Duration::min)
     }
 
     pub(super) fn maturity(&self, snapshot: &Snapshot, claim: &NodeClaim, now: Timestamp) -> Maturity {
-        if is_nearly_given_up(snapshot, claim, now) {
+        if time_to_failure(snapshot, claim, now) == Some(Duration::ZERO) {
             return Maturity::Overdue;
         }
         let Some((name, (_, since))) = claim.node_name().and_then(|name| self.nodes.get_key_value(name)) else {
@@ -75,13 +84,13 @@ impl Settling {
 }
 
 /// A failure is noted a little before the deadline, so that the lesson is stored while the NodeClaim still exists.
-fn is_nearly_given_up(snapshot: &Snapshot, claim: &NodeClaim, now: Timestamp) -> bool {
+fn time_to_failure(snapshot: &Snapshot, claim: &NodeClaim, now: Timestamp) -> Option<Duration> {
     let deadlines = Deadlines::of(snapshot, claim);
     let stages = [(REGISTERED, deadlines.initialization), (LAUNCHED, deadlines.registration)];
     let passed = stages
         .into_iter()
         .find_map(|(stage, deadline)| Some((claim.condition(stage).filter(|it| it.is_true())?, deadline)));
-    let margin = |deadline: Duration| (deadline / 4).min(Duration::from_secs(30));
-    claim.deletion().is_none()
-        && passed.is_some_and(|(stage, deadline)| elapsed(stage.since(), now) >= deadline - margin(deadline))
+    let (stage, deadline) = passed.filter(|_| claim.deletion().is_none())?;
+    let margin = (deadline / 4).min(Duration::from_secs(30));
+    Some((deadline - margin).saturating_sub(elapsed(stage.since(), now)))
 }
