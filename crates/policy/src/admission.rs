@@ -15,7 +15,7 @@ use std::{
 use itertools::Itertools;
 use tenon_api::{keys, nodeclaim::INITIALIZED};
 use tenon_catalog::Catalog;
-use tenon_model::{Closure, Machine, NodePool, ObjectKey, Pod, PodShape, Price, Snapshot};
+use tenon_model::{Closure, Machine, NodeClaim, NodePool, ObjectKey, Pod, PodShape, Price, Residents, Snapshot, Table};
 use tenon_planner::{
     Options,
     admission::{Prices, is_lasting, is_pinned, paying_pool},
@@ -83,10 +83,28 @@ pub struct Steps<'a> {
     pub is_waiting: bool,
 }
 
-pub fn steps<'a>(view: &View<'a>, catalog: &Catalog, worths: &Worths) -> Steps<'a> {
+impl Steps<'_> {
+    /// Whether every node is as it should be, until something changes.
+    pub fn is_settled(&self) -> bool {
+        self.due.is_empty() && self.unpriced.is_empty() && !self.is_waiting
+    }
+}
+
+/// The machines for which a step may be due, where all was settled with the pods of `before` and only pods have changed.
+pub fn stirred<'a>(view: &View<'a>, before: &Table<String, Residents>) -> Vec<Machine<'a>> {
+    let View { snapshot, placements, .. } = *view;
+    let nodes: BTreeSet<_> = snapshot.pods.by_node().changed_since(before).map(String::as_str).collect();
+    let machine = |claim: &'a Arc<NodeClaim>| {
+        let name = claim.node_name().filter(|it| nodes.contains(it) || !placements.pods_for(&claim.name).is_empty())?;
+        Some(Machine { claim: Some(claim), node: Some(snapshot.nodes.get(name)?) })
+    };
+    snapshot.node_claims.values().filter_map(machine).collect()
+}
+
+pub fn steps<'a>(view: &View<'a>, machines: &[Machine<'a>], catalog: &Catalog, worths: &Worths) -> Steps<'a> {
     let (mut steps, rivals) = (Steps::default(), LazyCell::new(|| Rivals::of(view)));
     let spoken_for = LazyCell::new(|| spoken_for(view, catalog));
-    for machine in view.snapshot.machines() {
+    for &machine in machines {
         let (Some(claim), Some(node)) = (machine.claim, machine.node) else { continue };
         let is_closed = node.is_closed_for(Closure::Cost);
         let price = cost::price_of(&machine, catalog);

@@ -1,5 +1,6 @@
 //! A series for each node and pod, under Karpenter's names.
 
+use itertools::Itertools;
 use tenon_api::keys;
 use tenon_catalog::labels;
 use tenon_metrics::page::{Page, Series};
@@ -99,25 +100,27 @@ const WELL_KNOWN: [&str; 36] = [
 pub(super) fn write_pods(page: &mut Page, snapshot: &Snapshot) {
     const NAME: &str = "karpenter_pods_state";
     page.gauge(NAME, "1 for each pod, with its state in the labels");
-    for pod in snapshot.pods.values() {
-        let node = pod.node_name.as_ref().and_then(|name| snapshot.nodes.get(name));
+    let unbound = snapshot.pods.unbound().cloned().collect_vec();
+    let bound = snapshot.pods.by_node().iter().map(|(node, pods)| (Some(node), pods.all()));
+    for (name, pods) in bound.chain([(None, unbound.as_slice())]) {
+        let node = name.and_then(|name| snapshot.nodes.get(name));
         let of_node = |key| node.and_then(|node| node.label(key)).unwrap_or("N/A");
-        let series = Series::of([
-            ("name", pod.key.name.as_str()),
-            ("namespace", &pod.key.namespace),
-            ("owner", &pod.owner.as_ref().map(|it| format!("{}/{}", it.kind, it.name)).unwrap_or_default()),
-            ("node", pod.node_name.as_deref().unwrap_or_default()),
-            ("scheduled", yes_or_no(pod.node_name.is_some())),
+        let place = Series::of([
+            ("node", name.map_or("", String::as_str)),
+            ("scheduled", yes_or_no(name.is_some())),
             ("nodepool", of_node(keys::NODE_POOL)),
             ("zone", of_node(keys::ZONE)),
             ("arch", of_node(keys::ARCH)),
             ("capacity_type", of_node(keys::CAPACITY_TYPE)),
             ("instance_type", of_node(keys::INSTANCE_TYPE)),
-            ("phase", phase(pod.phase)),
-            ("ready", yes_or_no(pod.ready)),
             ("managed", yes_or_no(node.is_some_and(|node| is_managed(node)))),
         ]);
-        page.sample(NAME, &series, 1.0);
+        for pod in pods {
+            let owner = pod.owner.as_ref().map(|it| [&*it.kind, &*it.name].join("/")).unwrap_or_default();
+            let series = place.clone().with("name", &pod.key.name).with("namespace", &pod.key.namespace);
+            let series = series.with("owner", &owner).with("phase", phase(pod.phase));
+            page.sample(NAME, &series.with("ready", yes_or_no(pod.ready)), 1.0);
+        }
     }
 }
 

@@ -4,10 +4,10 @@ use std::{collections::BTreeMap, sync::Arc, time::Duration};
 
 use async_trait::async_trait;
 use futures::FutureExt;
-use tenon_model::{Closure, Pod, Snapshot};
+use tenon_model::{Closure, Pod, Residents, Snapshot, Table};
 use tenon_planner::Options;
 use tenon_policy::{
-    admission::{Step, Worths, steps},
+    admission::{Step, Worths, steps, stirred},
     brake::revision,
     opening::{View, nominees},
 };
@@ -22,6 +22,8 @@ use crate::{
     topics::PLANNED,
 };
 
+/// Pods come first.
+const TOPICS: &[&str] = &["Pod", "Node", "NodeClaim", "NodePool", CATALOG, PLANNED];
 const WHILE_WAITING: Duration = Duration::from_secs(5);
 const AT_REST: Duration = Duration::from_mins(10);
 
@@ -30,6 +32,9 @@ pub(crate) struct Admission {
     catalog_changes: Arc<Notify>,
     /// The pools and classes that `worths` holds for.
     revisions: Vec<(String, String)>,
+    changes_besides_pods: Arc<Notify>,
+    /// The pods of each node at the last pass, if that left nothing to do.
+    settled: Option<Table<String, Residents>>,
 }
 
 #[async_trait]
@@ -43,21 +48,25 @@ impl Reconciler for Admission {
     }
 
     fn wakes_on(&self) -> &'static [&'static str] {
-        &["Pod", "Node", "NodeClaim", "NodePool", CATALOG, PLANNED]
+        TOPICS
     }
 
     async fn pass(&mut self, cx: &Arc<Context>, jobs: &mut Jobs) -> Result<Duration> {
+        let is_more_than_pods = self.changes_besides_pods.notified().now_or_never().is_some();
+        let mut settled = self.settled.take().filter(|_| !is_more_than_pods);
         let (snapshot, catalog, placements) = (cx.cache.snapshot(), cx.inventory.catalog(), cx.placements());
         if snapshot.node_claims.is_empty() {
             return Ok(AT_REST);
         }
         if self.is_outdated(&snapshot) {
-            self.worths = Worths::default();
+            (self.worths, settled) = (Worths::default(), None);
             self.look_up(cx, &snapshot, Vec::new()).await?;
         }
         let (unpriced, is_waiting) = {
             let view = View { snapshot: &snapshot, placements: &placements, now: cx.now() };
-            let steps = steps(&view, &catalog, &self.worths);
+            let machines = settled.map_or_else(|| snapshot.machines(), |before| stirred(&view, &before));
+            let steps = steps(&view, &machines, &catalog, &self.worths);
+            self.settled = steps.is_settled().then(|| snapshot.pods.by_node().clone());
             for (name, step) in steps.due {
                 let (cx, node) = (Arc::clone(cx), name.to_owned());
                 match step {
@@ -83,7 +92,8 @@ impl Admission {
     pub(crate) fn new(cx: &Context) -> Self {
         let catalog_changes =
             cx.cache.subscribe(&[CATALOG, "EC2NodeClass", "NodeOverlay", "DaemonSet", "DeviceProfile"]);
-        Self { worths: Worths::default(), catalog_changes, revisions: Vec::new() }
+        let changes_besides_pods = cx.cache.subscribe(&TOPICS[1..]);
+        Self { worths: Worths::default(), catalog_changes, revisions: Vec::new(), changes_besides_pods, settled: None }
     }
 
     /// A pool's status changes with every node, so pools are compared by their revision.

@@ -20,7 +20,7 @@ const SHORTEST_IDLE_AT_REST: Duration = Duration::from_mins(5);
 const LONGEST_IDLE: Duration = Duration::from_hours(1);
 const LONGEST_IDLE_IF_HELD: Duration = Duration::from_mins(5);
 /// Searches that find nothing get a fiftieth of a core, once they have used this much.
-const FRUITLESS_BURST: Duration = Duration::from_secs(20);
+const FRUITLESS_BURST: Duration = Duration::from_secs(10);
 const LONGEST_REST: Duration = Duration::from_mins(3);
 
 pub(super) struct Pace {

@@ -74,14 +74,18 @@ impl Pods {
         from_first.map(|pod| &pod.0).take_while(move |pod| pod.key.namespace == first.namespace)
     }
 
+    pub fn unbound(&self) -> impl Iterator<Item = &Arc<Pod>> {
+        self.subset(Subset::Unbound)
+    }
+
     /// Those for which [`Pod::is_pending`] holds.
     pub fn pending(&self) -> impl Iterator<Item = &Arc<Pod>> {
-        self.subset(Subset::Unbound).filter(|pod| pod.is_pending())
+        self.unbound().filter(|pod| pod.is_pending())
     }
 
     /// Those in the phase `Pending`, with a node or without.
     pub fn not_started(&self) -> impl Iterator<Item = &Arc<Pod>> {
-        self.subset(Subset::Unbound).filter(|pod| pod.phase == Phase::Pending).chain(self.subset(Subset::Starting))
+        self.unbound().filter(|pod| pod.phase == Phase::Pending).chain(self.subset(Subset::Starting))
     }
 
     /// Those that name a group or a ProvisioningRequest.
@@ -96,6 +100,10 @@ impl Pods {
 
     pub fn on(&self, node: &str) -> &Residents {
         self.by_node.get(node).map_or(Residents::none(), |residents| residents)
+    }
+
+    pub fn by_node(&self) -> &Table<String, Residents> {
+        &self.by_node
     }
 
     fn subset(&self, subset: Subset) -> impl Iterator<Item = &Arc<Pod>> {
