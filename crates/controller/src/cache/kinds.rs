@@ -164,7 +164,7 @@ fn locate(json: &str, error: &serde_json::Error) -> Invalid {
     let earlier_lines: usize = json.split_inclusive('\n').take(error.line().saturating_sub(1)).map(str::len).sum();
     let read = &json[..json.floor_char_boundary(earlier_lines + error.column())];
     // The decoder stops after a wrong scalar, and before a wrong map or list. Either way the cut must be in the field.
-    let read = read.strip_suffix(|last| last != ':').unwrap_or(read);
+    let read = read.strip_suffix(|last| last != ':').unwrap_or(read).trim_end_matches(|it: char| it.is_ascii_digit());
     let traced =
         serde_path_to_error::deserialize::<_, serde_json::Value>(&mut serde_json::Deserializer::from_str(read));
     let path = traced.err().map(|traced| traced.path().to_string()).unwrap_or_default();
