@@ -51,8 +51,17 @@ impl Fault {
     }
 
     pub(super) fn toleration(&self, pool: Option<&NodePool>) -> Duration {
-        pool.and_then(|pool| duration::parse(pool.annotation(keys::REPAIR_AFTER)?).ok()).unwrap_or(self.toleration)
+        repair_after(pool).unwrap_or(self.toleration)
     }
+}
+
+fn repair_after(pool: Option<&NodePool>) -> Option<Duration> {
+    duration::parse(pool?.annotation(keys::REPAIR_AFTER)?).ok()
+}
+
+/// A node that has not been Ready for less than this may only be restarting its kubelet, and its pods may be well.
+pub(super) fn longest_flap(pool: Option<&NodePool>) -> Duration {
+    repair_after(pool).map_or(CHECK_TOLERATION, |after| after.min(CHECK_TOLERATION))
 }
 
 pub(super) struct Examiner<'a> {

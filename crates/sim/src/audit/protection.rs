@@ -16,7 +16,9 @@ use crate::{
 const SAFE_TO_EVICT: &str = "cluster-autoscaler.kubernetes.io/safe-to-evict";
 /// A node should be empty this long before AWS's maintenance.
 const MAINTENANCE_MARGIN: Duration = minutes(1);
-/// How long a Node may be not ready before repair takes it, unless its pool says otherwise.
+/// How long each fault may last before repair takes the node, unless its pool says otherwise.
+const STATUS_CHECK_TOLERATED: Duration = minutes(2);
+const LOST_GPU_TOLERATED: Duration = minutes(10);
 const NOT_READY_TOLERATED: Duration = minutes(30);
 /// The API server keeps whole seconds, and a write takes a moment.
 const ROUNDING: Duration = seconds(3);
@@ -60,10 +62,17 @@ impl World {
         let by_aws = machine.reclaimed_at.map(|at| at - margin);
         let (node, pool) = (self.store.get(NODES, &machine.node), self.store.get(POOLS, &machine.pool));
         let (node, pool) = (node.unwrap_or_default(), pool.unwrap_or_default());
-        let tolerated = duration(&pool["metadata"]["annotations"][keys::REPAIR_AFTER]).unwrap_or(NOT_READY_TOLERATED);
+        let usual = match machine {
+            Machine { impaired_since: Some(_), .. } => STATUS_CHECK_TOLERATED,
+            Machine { boot, .. } if boot.missing_gpus > 0 => LOST_GPU_TOLERATED,
+            _ => NOT_READY_TOLERATED,
+        };
+        let tolerated = duration(&pool["metadata"]["annotations"][keys::REPAIR_AFTER]).unwrap_or(usual);
+        let not_ready_since = node.condition("Ready").time("/lastTransitionTime").filter(|_| !node.is("Ready"));
         let unhealthy_since = claim.annotation(keys::UNHEALTHY_SINCE).parse().ok().into_iter();
-        let failed_since = unhealthy_since.chain(node.condition("Ready").time("/lastTransitionTime")).min();
-        let by_failure = failed_since.filter(|_| !node.is("Ready")).map(|since| since + tolerated);
+        let by_failure = not_ready_since.map(|since| {
+            (unhealthy_since.fold(since, Timestamp::min) + tolerated).max(since + tolerated.min(STATUS_CHECK_TOLERATED))
+        });
         [by_user, by_aws, by_failure, machine.ended_at].into_iter().flatten().min()
     }
 

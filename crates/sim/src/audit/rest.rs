@@ -67,8 +67,13 @@ impl World {
         if self.deadline(machine, closed).is_some_and(|deadline| deadline < self.now) && node.is("Ready") {
             return Some("has outlived its deadline");
         }
+        let is_down =
+            |it: &&Machine| self.is_leaving(it) || self.store.get(NODES, &it.node).is_none_or(|node| !node.is("Ready"));
+        let used = self.ec2.live().filter(|it| it.pool == machine.pool).filter(is_down).count() as i64;
         if self.is_leaving(machine) {
-            let awaits_aws = machine.reclaimed_at.is_some() && !work.is_empty();
+            // Maintenance closes a node whatever the budget, and takes it early only within that.
+            let awaits_aws =
+                machine.reclaimed_at.is_some() && (!work.is_empty() || self.allowance(&pool, &["Drifted"]) < used);
             let awaits_room = !claim.is_deleting() && !can_move();
             return (!is_waiting && !awaits_aws && !awaits_room)
                 .then_some("is closed in order to go, and nothing holds it");
@@ -79,11 +84,6 @@ impl World {
         if !claim.is("Initialized") && !is_waiting {
             return Some("has never become usable");
         }
-        let used =
-            self.ec2.live().filter(|it| it.pool == machine.pool).filter(|it| {
-                self.is_leaving(it) || self.store.get(NODES, &it.node).is_none_or(|node| !node.is("Ready"))
-            });
-        let used = used.count() as i64;
         let is_free =
             |reason| self.allowance(&pool, &[reason]) > used && node.annotation(keys::DO_NOT_DISRUPT) != "true";
         let consolidates =

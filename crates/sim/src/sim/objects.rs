@@ -28,7 +28,7 @@ impl Sim {
             object["metadata"]["namespace"] = json!("default");
         }
         let (mut world, key) = (self.world(), object.key());
-        world.note(format_args!("user: apply {collection} {key}"));
+        world.note(format_args!("user: apply {collection} {key} {}", object["spec"]));
         let outcome = match world.store.get(&collection, &key) {
             Some(old) => {
                 let stated = std::mem::replace(&mut object["metadata"], old["metadata"].clone());

@@ -13,6 +13,7 @@ use crate::{
     removal::{
         Cause, Wish,
         drain::{LEAD, time_to_stop},
+        health::longest_flap,
         review::Review,
     },
     time::{Alarm, after, before, elapsed},
@@ -156,8 +157,8 @@ impl Bench<'_> {
         if let Some(obstacle) = self.veto(review, wish.cause) {
             return Ruling::Stay(wish.clone(), obstacle);
         }
-        // With its kubelet silent for so long, no pod there can be shown to run, nor be evicted.
-        if matches!(wish.cause, Cause::Fault { .. }) && review.machine.node.is_none_or(|node| !node.is_ready()) {
+        // No pod there can be shown to run, nor be evicted.
+        if matches!(wish.cause, Cause::Fault { .. }) && self.has_fallen_silent(review) {
             return Ruling::Remove(wish.clone().by(Some(self.alarm.now)));
         }
         let protected = review
@@ -170,6 +171,14 @@ impl Bench<'_> {
             (None, Some((pod, protection))) => self.wait_for(review, wish, pod, protection),
             (None, None) => go(review, wish.clone(), Terms { budget: wish.cause.budget(), is_overdue: false }),
         }
+    }
+
+    fn has_fallen_silent(&mut self, review: &Review<'_>) -> bool {
+        review.machine.node.is_none_or(|node| {
+            let since = node.condition("Ready").and_then(|ready| ready.since);
+            !node.is_ready()
+                && since.is_none_or(|since| self.alarm.has_passed(Some(after(since, longest_flap(review.pool)))))
+        })
     }
 
     fn veto(&self, review: &Review<'_>, cause: Cause) -> Option<Obstacle> {

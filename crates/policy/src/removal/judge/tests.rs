@@ -217,6 +217,14 @@ fn repair_goes_by_the_fault_the_pods_and_the_budget() {
 }
 
 #[test]
+fn a_sick_node_that_is_not_ready_for_a_moment_keeps_its_job() {
+    let failing = json!({keys::NOTICES: json!({"systemCheckFailingSince": at(-600)}).to_string()});
+    let claim = json!({"metadata": {"annotations": failing}});
+    let cluster = Cluster::with_budget("1").with(claim, sick("Ready", "False", ""), job());
+    assert_eq!([cluster.at(119), cluster.at(120)], [["Wait, closed"], ["Remove by 120"]]);
+}
+
+#[test]
 fn repair_is_timed_from_the_first_fault() {
     let marked = json!({"metadata": {"annotations": {keys::UNHEALTHY_SINCE: at(-1000)}}});
     for (claim, expected) in [(plain(), "-"), (marked, "Remove by 800")] {
