@@ -19,7 +19,7 @@ use super::{
     trial::{PoolTotals, Success, Target, Trial, eviction_cost, removal},
 };
 use crate::{
-    Options,
+    Options, gang,
     scene::{Host, PodRef, Scene, SiteSet, State},
     solve::{self, Effort},
     wanted,
@@ -55,7 +55,9 @@ pub(super) fn run<'a>(view: View<'a>, mut candidates: Vec<Candidate<'a>>, decisi
         return;
     }
     // A pod that the scheduler has not looked at yet needs its room just as much.
-    let waiting = wanted::pods(snapshot, &Options { only_unschedulable: false, ..Options::default() }, machines);
+    let mut waiting = wanted::pods(snapshot, &Options { only_unschedulable: false, ..Options::default() }, machines);
+    let held_back = gang::held_back(snapshot, options);
+    waiting.retain(|pod| !held_back.contains(&pod.key));
     let pods: Vec<&Pod> =
         waiting.iter().chain(candidates.iter().flat_map(|candidate| &candidate.pods)).copied().collect();
     let (scene, state) = Scene::new(snapshot, catalog, options, machines, &pods);

@@ -188,6 +188,11 @@ impl<'a> Booking<'a> {
         self.members.iter().filter(|machine| !machine.is_deleting()).filter_map(|machine| machine.claim)
     }
 
+    /// Whether its minimum runs or has its room, so that its other pods plan like any.
+    pub(super) fn has_its_minimum(&self) -> bool {
+        self.gang.obstacle.is_none() && (self.lacking() == 0 || self.provisioned().is_some())
+    }
+
     fn is_open(&self) -> bool {
         let holds_nodes = self.gang.request.is_some_and(|it| it.parameters.as_ref().is_ok_and(|it| it.hold_nodes));
         self.provisioned().is_some() && !(holds_nodes && self.gang.pods().next().is_none())

@@ -31,7 +31,7 @@ pub(super) fn ordinary(chain: &mut Chain<'_>, bookings: &Bookings<'_>, quotas: &
         }
         let zone = zone_of(chain, booking);
         pods.extend(chain.region().near_home(gang, zone.as_deref(), &displaced));
-        if gang.obstacle.is_none() && (booking.lacking() == 0 || booking.provisioned().is_some()) {
+        if booking.has_its_minimum() {
             pods.extend(extras(chain, booking, quotas, zone.as_deref()));
         }
     }

@@ -115,6 +115,13 @@ pub fn reserved(snapshot: &Snapshot, catalog: &Catalog, options: &Options) -> BT
     reserved
 }
 
+/// The pending pods of the gangs that cannot start yet. Room that would fit some of them is of no use to any.
+pub(crate) fn held_back(snapshot: &Snapshot, options: &Options) -> BTreeSet<ObjectKey> {
+    let bookings = Bookings::of(snapshot);
+    let waiting = bookings.all().iter().filter(|it| !it.has_its_minimum() && !members::is_disregarded(it, options));
+    waiting.flat_map(|it| it.gang.pods()).filter(|pod| pod.is_pending()).map(|pod| pod.key.clone()).collect()
+}
+
 /// Pods like `template`, named `<owner>:<group>-<index>`. No real pod has a colon in its name.
 fn stand_ins(template: &Pod, owner: &ObjectKey, group: &str, count: usize) -> Vec<Arc<Pod>> {
     let pod = |index| Pod {

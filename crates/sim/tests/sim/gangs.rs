@@ -177,3 +177,15 @@ fn a_fleet_limit_shows_its_usage_and_lowering_it_removes_nothing() {
     assert_eq!([limit.text("/status/pricePerHour"), limit.text("/status/resources/nodes")], ["1.578", "3"]);
     assert_eq!(limit.condition("WithinLimits")["reason"], "LimitExceeded");
 }
+
+#[test]
+fn a_gang_that_a_limit_holds_back_keeps_no_empty_node() {
+    let sim = Sim::new();
+    let spec = json!({"limits": {"nodes": "2"}, "disruption": {"consolidateAfter": "30s"}});
+    sim.apply(&merged(pool("gpu", &[TYPE]), json!({"spec": spec})));
+    sim.apply(&running_for(gpu_pod("first", 1), minutes(5)));
+    sim.wait_ready("first", 1);
+    sim.apply_all(&gang("kai", &gpu_pod("train", 1), 3));
+    sim.wait("the empty node goes", minutes(20), || sim.machines().is_empty());
+    assert_eq!((sim.launches().len(), sim.ready("train")), (1, 0));
+}
