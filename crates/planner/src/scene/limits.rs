@@ -1,6 +1,9 @@
 //! What caps launches: the pools' limits, FleetLimits, throttles, and the free slots of capacity reservations.
 
-use std::collections::BTreeMap;
+use std::{
+    cell::LazyCell,
+    collections::{BTreeMap, BTreeSet},
+};
 
 use itertools::Itertools;
 use tenon_api::keys;
@@ -106,11 +109,17 @@ impl<'a> Limits<'a> {
     }
 
     /// What each limit leaves once the hosts are counted. A pool's own limits leave out the nodes that are on their way
-    /// out, so that their pods can move.
+    /// out, so that their pods can move. Until one is deleted its move may be undone, so only its replacement can have
+    /// its place.
     pub(super) fn left(&self, hosts: &[Host<'_>]) -> Vec<i64> {
+        let staying = hosts.iter().filter(|host| !host.is_leaving).filter_map(|host| host.machine.claim);
+        let replaced = LazyCell::new(|| staying.flat_map(|claim| claim.replaces()).collect::<BTreeSet<_>>());
+        let is_exempt = |Host { machine, is_leaving, .. }: &Host<'_>| {
+            *is_leaving && (machine.is_deleting() || machine.claim.is_none_or(|claim| replaced.contains(&*claim.name)))
+        };
         let mut left: Vec<i64> =
             self.all.iter().zip(&self.taken).map(|(limit, taken)| limit.total.saturating_sub(*taken)).collect();
-        for host in hosts.iter().filter(|host| !host.is_leaving) {
+        for host in hosts.iter().filter(|host| !is_exempt(host)) {
             self.held_by(host).for_each(|(limit, amount)| left[limit] = left[limit].saturating_sub(amount));
         }
         left

@@ -7,6 +7,7 @@ use tenon_api::keys;
 use tenon_model::{Effect, NodeClaim, ObjectKey, Pod, Snapshot, Taint};
 use tenon_planner::disruption::{Protection, why_pod_stays};
 
+use super::record::{Progress, Record};
 use crate::time::{after, elapsed};
 
 /// A pod that is this far past its grace period has a kubelet that is not going to answer.
@@ -42,7 +43,8 @@ pub fn protection(snapshot: &Snapshot, claim: Option<&NodeClaim>, pod: &Pod, now
         .filter(|it| matches!(it, Protection::Annotation(_)) || !is_users_doing && !it.is_budget())
 }
 
-/// The pods that drains will spare for a good while yet, so that a node for them would stand idle.
+/// The pods for which a new node would stand idle: those that drains will spare for a good while yet, and those whose move
+/// is about to be undone.
 pub fn lingering(snapshot: &Snapshot, now: Timestamp) -> BTreeSet<ObjectKey> {
     let deleted =
         snapshot.node_claims.values().filter_map(|claim| Some((claim, claim.node_name()?, claim.deletion()?)));
@@ -53,6 +55,12 @@ pub fn lingering(snapshot: &Snapshot, now: Timestamp) -> BTreeSet<ObjectKey> {
                 && protection(snapshot, Some(claim), pod, now).is_some()
         };
         lingering.extend(snapshot.pods.on(node).all().iter().filter(lingers).map(|pod| pod.key.clone()));
+    }
+    for claim in snapshot.node_claims.values().filter(|claim| claim.deletion().is_none()) {
+        if Record::of(claim).is_some_and(|record| matches!(record.progress(snapshot, now), Progress::Failed(_))) {
+            let pods = claim.node_name().into_iter().flat_map(|node| snapshot.pods.on(node).all());
+            lingering.extend(pods.map(|pod| pod.key.clone()));
+        }
     }
     lingering
 }

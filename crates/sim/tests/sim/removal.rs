@@ -263,3 +263,18 @@ fn a_gang_is_not_moved_to_save_money_and_keeps_its_zone_in_a_rollout() {
     let zones: Vec<_> = sim.machines().iter().map(|machine| machine.instance.zone.to_string()).collect();
     assert_eq!(zones, [old[0].label("topology.kubernetes.io/zone"); 2]);
 }
+
+#[test]
+fn a_replacement_that_fails_leaves_its_place_under_the_limit_to_the_node_that_stays() {
+    let sim = Sim::new();
+    sim.apply(&merged(with_budget(small_gpus(), "100%"), json!({"spec": {"limits": {"nodes": "1"}}})));
+    serve(&sim, 1);
+    sim.apply(&gpu_pod("waiting", 1));
+    sim.boot(|boot| boot.is_silent = true);
+    sim.release_image();
+    sim.throughout("only replacements are bought", minutes(40), || {
+        sim.list("NodeClaim").iter().filter(|claim| claim.annotation("tenon.sh/replaces").is_empty()).count() == 1
+    });
+    assert!(!sim.events("DisruptionCancelled").is_empty());
+    assert_eq!((sim.ready("web"), sim.violations()), (1, vec![]));
+}
