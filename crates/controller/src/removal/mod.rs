@@ -70,6 +70,8 @@ pub(crate) struct Disruption {
     moved: BTreeMap<String, Timestamp>,
     /// Why nodes stay, by the last search.
     stays: BTreeMap<String, Stay>,
+    /// What each search hands on to the next. After a restart, one move in stages may be tried in vain again.
+    abandoned: BTreeSet<String>,
     pace: Pace,
 }
 
@@ -125,6 +127,7 @@ impl Disruption {
             activity: Activity::default(),
             moved: BTreeMap::new(),
             stays: BTreeMap::new(),
+            abandoned: BTreeSet::new(),
             pace,
         }
     }
@@ -182,19 +185,18 @@ impl Disruption {
         let targets = targets.map(|name| (name, "a move counts on its room".to_owned()));
         let (kept, replace) = (judgement.kept().chain(resting).chain(targets).collect(), judgement.replacements());
         self.pace.start();
-        let (context, basis) = (Arc::clone(cx), Arc::clone(snapshot));
+        let (context, basis, abandoned) = (Arc::clone(cx), Arc::clone(snapshot), self.abandoned.clone());
         let search = move || {
-            let (catalog, options) = (context.inventory.catalog(), context.options(&basis));
-            let settings = &context.settings.policy;
-            let search =
-                Search { snapshot: &basis, catalog: &catalog, settings, options: &options, kept, replace, now };
+            let (catalog, options) = (&context.inventory.catalog(), context.options(&basis));
+            let (snapshot, settings) = (&basis, &context.settings.policy);
+            let search = Search { snapshot, catalog, settings, options: &options, kept, replace, abandoned, now };
             (search.run(&|| context.ids.number()), options)
         };
         let ((decision, moves), options) = cx.clock.compute(search).await?;
         let rests = self.moved.values().map(|seen| after(*seen, REST_AFTER_MOVE));
         self.pace.finish(now, cx.now(), &decision, !moves.is_empty(), rests.min());
         report::decision(cx, snapshot, &decision, &options, now);
-        self.stays = decision.stays;
+        (self.stays, self.abandoned) = (decision.stays, decision.abandoned);
         Ok(moves)
     }
 }

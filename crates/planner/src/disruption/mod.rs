@@ -20,7 +20,10 @@ mod stages;
 mod stay;
 mod trial;
 
-use std::{collections::BTreeMap, time::Duration};
+use std::{
+    collections::{BTreeMap, BTreeSet},
+    time::Duration,
+};
 
 use jiff::Timestamp;
 pub use tenon_api::nodepool::DisruptionReason as Reason;
@@ -53,6 +56,8 @@ pub struct Settings {
     pub kept: BTreeMap<String, String>,
     /// NodeClaims to replace whatever that costs. A drifted one that is not listed is replaced on the default terms.
     pub replace: BTreeMap<String, Terms>,
+    /// The last decision's [`Decision::abandoned`].
+    pub abandoned: BTreeSet<String>,
     /// Nothing will be acted on: time counts as passed, and a Node needs no NodeClaim, nor a NodeClaim a status.
     pub is_rehearsal: bool,
 }
@@ -69,6 +74,7 @@ impl Settings {
             spot_diversity: 15,
             kept: BTreeMap::new(),
             replace: BTreeMap::new(),
+            abandoned: BTreeSet::new(),
             is_rehearsal: false,
         }
     }
@@ -95,6 +101,8 @@ pub struct Decision {
     pub moves: Vec<Move>,
     /// Why each of the other nodes stays.
     pub stays: BTreeMap<String, Stay>,
+    /// The nodes that a move in stages has ever left behind.
+    pub abandoned: BTreeSet<String>,
 }
 
 #[derive(Clone, Debug, PartialEq)]
@@ -146,8 +154,11 @@ pub fn decide(snapshot: &Snapshot, catalog: &Catalog, options: &Options, setting
     for (&name, _) in stages.due.iter().filter(|(_, is_ready)| !**is_ready) {
         settings.kept.insert(name.to_owned(), "its replacements are still starting".to_owned());
     }
+    let mut abandoned = std::mem::take(&mut settings.abandoned);
+    abandoned.retain(|name| snapshot.node_claims.contains_key(name));
+    abandoned.extend(stages.abandoned.iter().map(|&name| name.to_owned()));
     let view = View { snapshot, catalog, options: &options, settings: &settings, machines: &machines, stages: &stages };
-    let mut decision = Decision::default();
+    let mut decision = Decision { abandoned, ..Decision::default() };
     let candidates = candidates::find(view, &mut decision);
     if !candidates.is_empty() {
         search::run(view, candidates, &mut decision);

@@ -271,7 +271,7 @@ impl<'a> Search<'_, 'a> {
                 let at_once = self.allowances.left(pool, Reason::Underutilized);
                 let is_staged = tried >= at_once;
                 nodes.retain(|target| {
-                    !self.spoken_for.contains(target.site) && (!is_staged || moves_in_any_order(self.scene, target))
+                    !self.spoken_for.contains(target.site) && (!is_staged || self.may_go_in_stages(target))
                 });
                 let most = if is_staged { at_once.saturating_mul(MOST_STAGES) } else { at_once };
                 let width = width.min(most).min(nodes.len());
@@ -292,8 +292,7 @@ impl<'a> Search<'_, 'a> {
             let pool = set[0].candidate.pool.name.as_str();
             let (now, later) = set.split_at(self.first_stage(set));
             let is_feasible = later.is_empty()
-                || set.len() <= now.len() * MOST_STAGES
-                    && set.iter().all(|target| moves_in_any_order(self.scene, target));
+                || set.len() <= now.len() * MOST_STAGES && set.iter().all(|target| self.may_go_in_stages(target));
             if !is_feasible || !set.iter().all(|target| self.is_available(target)) {
                 continue;
             }
@@ -307,6 +306,10 @@ impl<'a> Search<'_, 'a> {
                 Err(_) => {}
             }
         }
+    }
+
+    fn may_go_in_stages(&self, target: &Target<'_>) -> bool {
+        !self.decision.abandoned.contains(target.candidate.name) && moves_in_any_order(self.scene, target)
     }
 
     /// How many nodes from the front of a set the budgets let go at once.

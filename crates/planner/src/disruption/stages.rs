@@ -3,6 +3,9 @@
 //! Some nodes get cheaper only together. Such a move launches all its replacements and removes as many nodes as the
 //! budget allows. The replacements name the other nodes, and each of those then goes by an ordinary move, tried afresh.
 //! So nothing but that annotation is kept between stages, and every stage has every safeguard.
+//!
+//! A move that is given up half done can cost more than it saves, and undoing it would invite it again. So a node that
+//! it left behind joins no other.
 
 use std::{
     collections::{BTreeMap, BTreeSet},
@@ -37,6 +40,8 @@ pub(super) struct Stages<'a> {
     pub waiting: BTreeMap<&'a str, &'a str>,
     /// The nodes that have yet to go, and whether all their replacements are up.
     pub due: BTreeMap<&'a str, bool>,
+    /// The nodes whose replacements have given up on them.
+    pub abandoned: BTreeSet<&'a str>,
 }
 
 impl<'a> Stages<'a> {
@@ -47,7 +52,9 @@ impl<'a> Stages<'a> {
         for (machine, claim) in staying().filter_map(|machine| Some((machine, machine.claim?))) {
             let Some(awaited) = claim.annotation(keys::AWAITS) else { continue };
             let (left, gone): (Vec<_>, Vec<_>) = awaited.split(',').partition(|name| names.contains(name));
-            if let Some(first) = left.first().filter(|_| !has_given_up(claim, gone.len(), settings)) {
+            if has_given_up(claim, gone.len(), settings) {
+                stages.abandoned.extend(left);
+            } else if let Some(first) = left.first() {
                 stages.waiting.insert(&claim.name, first);
                 left.iter().for_each(|name| *stages.due.entry(name).or_insert(true) &= is_up(machine, settings));
             }

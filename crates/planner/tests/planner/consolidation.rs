@@ -95,6 +95,17 @@ fn a_replacement_waits_for_a_later_stage_only_so_long() {
     };
     assert_eq!(decide_at(14).stays["new-3"].to_string(), format!("it was launched for the pods of {}", made.later[0]));
     assert_eq!(decide_at(15).moves[0].remove, ["new-3"]);
+    assert_eq!([14, 15].map(|minute| Vec::from_iter(decide_at(minute).abandoned)), [vec![], made.later.clone()]);
+}
+
+#[test]
+fn a_node_that_a_move_in_stages_left_behind_joins_no_other() {
+    let cluster = lopsided_cluster(1);
+    let decide =
+        |abandoned| disruption::decide(&cluster, &CATALOG, &Options::default(), &Settings { abandoned, ..settings() });
+    let later = decide([].into()).moves.remove(0).later;
+    let again = decide(later.iter().cloned().collect());
+    assert_eq!((again.moves, Vec::from_iter(again.abandoned)), (vec![], later));
 }
 
 fn price(snapshot: &Snapshot) -> Price {

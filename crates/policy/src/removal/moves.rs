@@ -46,14 +46,16 @@ pub struct Search<'a> {
     /// The judge's word, by NodeClaim: those to leave alone, with the reason, and those to replace.
     pub kept: BTreeMap<String, String>,
     pub replace: BTreeMap<String, Terms>,
+    /// The last search's [`Decision::abandoned`].
+    pub abandoned: BTreeSet<String>,
     pub now: Timestamp,
 }
 
 impl Search<'_> {
     /// The planner's decision, with its moves taken out and made ready. `random` names the replacements.
     pub fn run(self, random: &dyn Fn() -> u64) -> (Decision, Vec<Move>) {
-        let Self { snapshot, catalog, settings, options, kept, replace, now } = self;
-        let terms = planner::Settings { kept, replace, ..planner_settings(settings, now) };
+        let Self { snapshot, catalog, settings, options, kept, replace, abandoned, now } = self;
+        let terms = planner::Settings { kept, replace, abandoned, ..planner_settings(settings, now) };
         let mut decision = planner::decide(snapshot, catalog, options, &terms);
         let destinations = decision.moves.iter().map(|chosen| chosen.launch.len() + chosen.onto.len()).sum();
         let brakes = brake::all(snapshot, settings.launch_backoff, now);
