@@ -64,7 +64,9 @@ impl Cluster {
                 Boot { join_after: seconds(5), ready_after: seconds(0), built_in_plugin: true, ..Boot::default() };
         });
         let consolidating = json!({"spec": {"disruption": {"consolidateAfter": "30s"}}});
-        sim.apply_all(&[merged(pool("cpu", &["c6a.4xlarge"]), consolidating), pool("gpu", &["g4dn"])]);
+        // Or consolidation would move the services onto the jobs' nodes.
+        let taints = json!({"spec": {"template": {"spec": {"taints": [{"key": "gpu", "effect": "NoSchedule"}]}}}});
+        sim.apply_all(&[merged(pool("cpu", &["c6a.4xlarge"]), consolidating), merged(pool("gpu", &["g4dn"]), taints)]);
         sim.apply(&in_pool(cpu_pod("first"), "cpu"));
         let first = sim.wait_ready("first", 1).remove(0);
         sim.advance(seconds(3));
@@ -112,7 +114,8 @@ impl Cluster {
     fn wait_for_a_claim(&mut self, number: usize) -> Duration {
         self.churn(seconds(1), |_| false);
         let (claims, start) = (self.sim.list("NodeClaim").len(), Instant::now());
-        self.sim.apply(&gpu_pod(&format!("job-{number}"), 1));
+        let tolerant = json!({"spec": {"tolerations": [{"key": "gpu", "operator": "Exists"}]}});
+        self.sim.apply(&merged(gpu_pod(&format!("job-{number}"), 1), tolerant));
         self.churn(minutes(1), |sim| sim.list("NodeClaim").len() > claims);
         start.elapsed()
     }
