@@ -2,11 +2,9 @@
 //!
 //! kube-scheduler binds them one by one, each to a zone that is not ahead. So they cannot fill nodes that open in turn,
 //! and other pods take their room. Instead their nodes wait for each other, and Tenon binds them all as planned.
+//! It binds the other plain pods of those nodes with them, since what room is left then suits only some mixes of pods.
 
-use std::{
-    collections::{BTreeMap, HashSet},
-    sync::Arc,
-};
+use std::{collections::HashSet, sync::Arc};
 
 use tenon_api::keys;
 use tenon_model::{Closure, Pod};
@@ -30,26 +28,29 @@ impl<'a> Spreads<'a> {
         let snapshot = view.snapshot;
         let planned = |place: &Place<'_>| {
             let keys = place.claim.map(|claim| view.placements.pods_for(claim)).unwrap_or_default();
-            keys.iter().filter_map(|key| snapshot.pods.get(key)).filter(|pod| is_spread(pod))
+            keys.iter().filter_map(|key| snapshot.pods.get(key)).filter(|pod| pod.is_pending() && is_plain(pod))
         };
         let starting = queue.iter().filter(|place| matches!(place.state, State::Coming | State::Booting(_)));
-        let incomplete: HashSet<_> = starting.flat_map(planned).map(|pod| &pod.shape).collect();
-        let mut ready = BTreeMap::new();
+        let incomplete: HashSet<_> =
+            starting.flat_map(planned).filter(|pod| is_spread(pod)).map(|pod| &pod.shape).collect();
+        let mut spreads = Self::default();
         for place in queue.iter().filter(|place| matches!(place.state, State::Ready(_))) {
-            let pods: Vec<_> = planned(place).cloned().collect();
+            let mut pods: Vec<_> = planned(place).filter(|pod| is_spread(pod)).cloned().collect();
             let claim = place.claim.and_then(|name| snapshot.node_claims.get(name)).filter(|_| !pods.is_empty());
             let room = claim.zip(snapshot.nodes.get(place.node)).map(|(claim, node)| Room::of(view, claim, node));
-            if room.is_some_and(|room| room.can_bind(&pods, Closure::Turn)) {
-                ready.insert(place.node, pods);
+            let Some(room) = room.filter(|room| room.can_bind(&pods, Closure::Turn)) else { continue };
+            spreads.awaited_on.insert(place.node);
+            if pods.extract_if(.., |pod| incomplete.contains(&pod.shape)).count() == 0 {
+                let others = planned(place).filter(|pod| pod.shape.spreads.is_empty()).cloned();
+                let all: Vec<_> = pods.iter().cloned().chain(others).collect();
+                pods = if room.can_bind(&all, Closure::Turn) { all } else { pods };
             }
+            spreads.due.extend((!pods.is_empty()).then_some((place.node, pods)));
         }
-        let awaited_on = ready.keys().copied().collect();
-        ready.values_mut().for_each(|pods| pods.retain(|pod| !incomplete.contains(&pod.shape)));
-        Self { due: ready.into_iter().filter(|(_, pods)| !pods.is_empty()).collect(), awaited_on }
+        spreads
     }
 }
 
 fn is_spread(pod: &Pod) -> bool {
-    let spans_nodes = pod.shape.spreads.iter().any(|spread| spread.required && spread.topology_key != keys::HOSTNAME);
-    spans_nodes && pod.is_pending() && is_plain(pod)
+    pod.shape.spreads.iter().any(|spread| spread.required && spread.topology_key != keys::HOSTNAME)
 }
