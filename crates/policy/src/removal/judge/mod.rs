@@ -124,7 +124,9 @@ impl<'a> Judgement<'a> {
     pub fn closed(&self, stays: &BTreeMap<String, Stay>, moves: &[Move]) -> BTreeSet<&'a str> {
         let moving: BTreeSet<_> = moves.iter().flat_map(|it| &it.record.members).collect();
         let (mut allowances, mut closed, mut waiting) = (self.allowances.clone(), BTreeSet::new(), Vec::new());
-        let mut forced = Vec::new();
+        // They use the budget up for further nodes, but reopen none: those that no budget could keep open, and those
+        // that are only about to be opened.
+        let mut others = Vec::new();
         let is_moving = |case: &Case<'_>| moving.contains(&case.review.claim.name);
         self.cases.iter().filter(|it| is_moving(it) && !it.is_under_way()).for_each(|it| it.spend(&mut allowances));
         for case in &self.cases {
@@ -135,12 +137,12 @@ impl<'a> Judgement<'a> {
                 Some(Ruling::Remove(_) | Ruling::Reboot(_)) => was_closed,
                 // Whatever the budget, a job that started there now would be cut short.
                 Some(ruling) if ruling.is_beyond_budgets() => {
-                    forced.push(case);
+                    others.push(case);
                     true
                 }
                 Some(Ruling::Wait { wish, .. }) => {
                     waiting.push((case, wish.cause.budget()));
-                    false
+                    continue;
                 }
                 Some(Ruling::Replace(..)) if matches!(stays.get(name), Some(Stay::Stranded { .. })) => false,
                 // It can go as soon as the budgets allow, so it comes before those that must wait. If it was closed it
@@ -153,13 +155,13 @@ impl<'a> Judgement<'a> {
                 Some(Ruling::Stay(..)) => false,
             };
             closed.extend(is_closed.then_some(name.as_str()));
+            others.extend((was_closed && !is_closed).then_some(case));
         }
         let since = |case: &Case<'_>| case.review.claim.time(keys::WAITING_SINCE).unwrap_or(Timestamp::MAX);
         waiting.sort_by_key(|(case, _)| (!case.is_closed(), since(case)));
         for (case, budget) in waiting {
-            // Nodes that no budget could keep open still use it up, though they reopen no other.
             if !case.is_closed() {
-                forced.drain(..).for_each(|forced| forced.spend(&mut allowances));
+                others.drain(..).for_each(|other| other.spend(&mut allowances));
             }
             // Were two nodes of one PodDisruptionBudget to run out of time together, it would be broken twice over.
             let is_next = match &case.ruling {
@@ -171,6 +173,8 @@ impl<'a> Judgement<'a> {
             if is_next && case.has_room(&allowances, budget) {
                 case.spend(&mut allowances);
                 closed.insert(case.review.claim.name.as_str());
+            } else if case.is_closed() {
+                others.push(case);
             }
         }
         closed

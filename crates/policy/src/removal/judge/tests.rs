@@ -160,6 +160,14 @@ fn a_node_that_must_wait_gives_way_to_one_that_can_go_now() {
 }
 
 #[test]
+fn a_node_is_closed_only_once_the_last_has_been_opened() {
+    for (node, expected) in [(closed(), "Wait"), (plain(), "Wait, closed")] {
+        let cluster = Cluster::with_budget("1").with(plain(), node, job()).with(drifted(None), plain(), job());
+        assert_eq!(cluster.at(0), ["-", expected]);
+    }
+}
+
+#[test]
 fn a_closed_node_gives_way_to_a_move_whatever_their_names() {
     for (nodes, moved) in [([closed(), plain()], "n1"), ([plain(), closed()], "n0")] {
         let add = |cluster: Cluster, node| cluster.with(drifted(None), node, service());
