@@ -13,7 +13,7 @@ use jiff::Timestamp;
 use k8s_openapi::apimachinery::pkg::apis::meta::v1::Time;
 use tenon_api::{
     self as api, Condition, Conditions, keys,
-    nodeclaim::{INITIALIZED, NodeClaimStatus},
+    nodeclaim::{DISRUPTION_REASON, INITIALIZED, NodeClaimStatus, REBOOTING},
 };
 
 use crate::{Invalid, Labels, Requirements, Resources, Taint, node_pool::requirements};
@@ -147,6 +147,11 @@ impl NodeClaim {
 
     pub fn is_initialized(&self) -> bool {
         self.is(INITIALIZED)
+    }
+
+    /// Whether a move or a reboot has it in hand. A move writes its record first, and may crash before its condition.
+    pub fn is_being_disrupted(&self) -> bool {
+        self.annotation(keys::DISRUPTION).is_some() || self.is(DISRUPTION_REASON) || self.is(REBOOTING)
     }
 
     /// The NodeClaims whose pods a move launched it for, in any stage. They may have gone.

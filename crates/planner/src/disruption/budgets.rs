@@ -5,10 +5,10 @@ use std::collections::BTreeMap;
 use jiff::Timestamp;
 use tenon_api::{
     keys,
-    nodeclaim::{DISRUPTION_REASON, INITIALIZED, INSTANCE_TERMINATING, REBOOTING},
+    nodeclaim::{INITIALIZED, INSTANCE_TERMINATING},
     nodepool::Budget,
 };
-use tenon_model::{Machine, NodePool, ObjectKey, Pod, Snapshot};
+use tenon_model::{Machine, NodeClaim, NodePool, ObjectKey, Pod, Snapshot};
 
 use super::{Protection, Reason};
 use crate::wanted::is_leaving;
@@ -84,9 +84,9 @@ pub(super) fn of_machines<'a>(snapshot: &'a Snapshot, machines: &[Machine<'_>], 
         snapshot.node_pools.keys().map(|name| (name.as_str(), Allowance::default())).collect();
     let mut leaving = Vec::new();
     for machine in machines {
-        let is = |condition| machine.claim.is_some_and(|claim| claim.is(condition));
-        let Some(node) = machine.node.filter(|_| !is(INSTANCE_TERMINATING)) else { continue };
-        let is_going = is_leaving(machine) || is(DISRUPTION_REASON) || is(REBOOTING);
+        let is_terminating = machine.claim.is_some_and(|claim| claim.is(INSTANCE_TERMINATING));
+        let Some(node) = machine.node.filter(|_| !is_terminating) else { continue };
+        let is_going = is_leaving(machine) || machine.claim.is_some_and(NodeClaim::is_being_disrupted);
         leaving.extend(is_going.then_some(node.name.as_str()));
         let is_starting = machine.claim.is_some_and(|c| c.condition(INITIALIZED).is_some_and(|c| !c.is_true()));
         if let Some(pool) = machine.label(keys::NODE_POOL).and_then(|pool| pools.get_mut(pool)).filter(|_| !is_starting)

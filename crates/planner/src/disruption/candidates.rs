@@ -5,7 +5,7 @@ use std::{sync::Arc, time::Duration};
 use jiff::Timestamp;
 use tenon_api::{
     keys,
-    nodeclaim::{DISRUPTION_REASON, DRIFTED, INITIALIZED, REBOOTING},
+    nodeclaim::{DRIFTED, INITIALIZED},
     nodepool::ConsolidationPolicy,
 };
 use tenon_model::{Machine, NodeClaim, NodePool, Pod, Snapshot, gang::Gangs};
@@ -98,7 +98,7 @@ impl<'a> Exam<'a, '_> {
         let pool = pool.filter(|pool| pool.is_managed() && !pool.is_deleting()).ok_or(Stay::NoPool)?;
         let annotation = |key| node.and_then(|node| node.annotations.get(key)).map(String::as_str);
         let names = [self.machine.name(), name_of(&self.machine)];
-        if is_leaving(&self.machine) || claim.is_some_and(|claim| claim.is(DISRUPTION_REASON) || claim.is(REBOOTING)) {
+        if is_leaving(&self.machine) || claim.is_some_and(NodeClaim::is_being_disrupted) {
             Err(Stay::Leaving)
         } else if let Some(cause) = names.iter().find_map(|name| self.settings.kept.get(*name)) {
             Err(Stay::Kept(cause.clone()))

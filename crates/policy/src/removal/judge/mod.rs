@@ -19,10 +19,7 @@ mod tests;
 use std::collections::{BTreeMap, BTreeSet};
 
 use jiff::Timestamp;
-use tenon_api::{
-    keys,
-    nodeclaim::{DISRUPTION_REASON, REBOOTING},
-};
+use tenon_api::keys;
 use tenon_model::{Closure, Snapshot};
 use tenon_planner::disruption::{Allowances, Reason, Stay, Terms, allowances};
 
@@ -47,7 +44,7 @@ pub struct Case<'a> {
 impl Case<'_> {
     /// Whether a move or a reboot has it in hand.
     pub fn is_under_way(&self) -> bool {
-        self.review.claim.is(DISRUPTION_REASON) || self.review.claim.is(REBOOTING)
+        self.review.claim.is_being_disrupted()
     }
 
     fn is_closed(&self) -> bool {

@@ -160,6 +160,13 @@ fn a_node_that_must_wait_gives_way_to_one_that_can_go_now() {
 }
 
 #[test]
+fn a_move_that_has_written_only_its_record_uses_the_budget() {
+    let begun = json!({"metadata": {"annotations": {keys::DISRUPTION: "{}"}}});
+    let cluster = Cluster::with_budget("1").with(begun, plain(), None).with(drifted(None), plain(), job());
+    assert_eq!(cluster.at(0), ["-", "Wait"]);
+}
+
+#[test]
 fn a_node_is_closed_only_once_the_last_has_been_opened() {
     for (node, expected) in [(closed(), "Wait"), (plain(), "Wait, closed")] {
         let cluster = Cluster::with_budget("1").with(plain(), node, job()).with(drifted(None), plain(), job());
