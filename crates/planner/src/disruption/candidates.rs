@@ -55,7 +55,7 @@ pub(super) fn drifted_since(machine: &Machine<'_>) -> Option<Timestamp> {
 }
 
 /// Notes in `decision` why each other node of ours stays.
-pub(super) fn find<'a>(view: View<'a>, decision: &mut Decision) -> Vec<Candidate<'a>> {
+pub(super) fn find<'a>(view: View<'a>, allowances: &Allowances<'a>, decision: &mut Decision) -> Vec<Candidate<'a>> {
     let View { snapshot, options, settings, machines, stages, .. } = view;
     let is_ours = |machine: &&Machine<'_>| match machine.claim {
         Some(claim) => claim.is_managed(),
@@ -68,6 +68,7 @@ pub(super) fn find<'a>(view: View<'a>, decision: &mut Decision) -> Vec<Candidate
             snapshot,
             settings,
             gangs: &gangs,
+            allowances,
             machine: *machine,
             pods: snapshot.residents(machine).unfinished(),
             is_due,
@@ -84,6 +85,7 @@ struct Exam<'a, 'e> {
     snapshot: &'a Snapshot,
     settings: &'e Settings,
     gangs: &'e Gangs<'a>,
+    allowances: &'e Allowances<'a>,
     machine: Machine<'a>,
     pods: &'a [Arc<Pod>],
     /// Its replacement is paid for already. It had waited when that was decided, and the move itself may bring it pods.
@@ -129,8 +131,11 @@ impl<'a> Exam<'a, '_> {
             return Err(stay);
         }
         let within_budget = |reason| (reason, Terms { budget: Some(reason), is_overdue: false });
+        let may_go_as_empty = || !self.allowances.is_closed(&pool.name, Reason::Empty);
         let (reason, terms) = match (terms, self.consolidation(pool, &pods)) {
-            (Some(terms), Ok(Reason::Empty)) if terms == Terms::default() => within_budget(Reason::Empty),
+            (Some(terms), Ok(Reason::Empty)) if terms == Terms::default() && may_go_as_empty() => {
+                within_budget(Reason::Empty)
+            }
             (Some(terms), _) => (Reason::Drifted, terms),
             (None, reason) => within_budget(reason?),
         };

@@ -159,9 +159,10 @@ pub fn decide(snapshot: &Snapshot, catalog: &Catalog, options: &Options, setting
     abandoned.extend(stages.abandoned.iter().map(|&name| name.to_owned()));
     let view = View { snapshot, catalog, options: &options, settings: &settings, machines: &machines, stages: &stages };
     let mut decision = Decision { abandoned, ..Decision::default() };
-    let candidates = candidates::find(view, &mut decision);
+    let allowances = budgets::of_machines(snapshot, &machines, settings.now);
+    let candidates = candidates::find(view, &allowances, &mut decision);
     if !candidates.is_empty() {
-        search::run(view, candidates, &mut decision);
+        search::run(view, allowances, candidates, &mut decision);
     }
     decision
 }

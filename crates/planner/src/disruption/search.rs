@@ -12,7 +12,7 @@ use tenon_catalog::labels::RESERVATION_ID;
 use tenon_model::Pod;
 
 use super::{
-    Allowances, Decision, Move, Reason, Settings, Stay, View, budgets,
+    Allowances, Decision, Move, Reason, Settings, Stay, View,
     candidates::{self, Candidate},
     protection::uses_accelerator,
     stages::{MOST_STAGES, Stages, moves_in_any_order},
@@ -44,9 +44,13 @@ struct Search<'s, 'a> {
     decision: &'s mut Decision,
 }
 
-pub(super) fn run<'a>(view: View<'a>, mut candidates: Vec<Candidate<'a>>, decision: &mut Decision) {
+pub(super) fn run<'a>(
+    view: View<'a>,
+    allowances: Allowances<'a>,
+    mut candidates: Vec<Candidate<'a>>,
+    decision: &mut Decision,
+) {
     let View { snapshot, catalog, options, settings, machines, stages } = view;
-    let allowances = budgets::of_machines(snapshot, machines, settings.now);
     candidates.retain(|candidate| {
         let hindrance = candidate.hindrance(&allowances);
         hindrance.map(|stay| decision.stays.insert(candidate.name.to_owned(), stay)).is_none()

@@ -278,3 +278,14 @@ fn a_replacement_that_fails_leaves_its_place_under_the_limit_to_the_node_that_st
     assert!(!sim.events("DisruptionCancelled").is_empty());
     assert_eq!((sim.ready("web"), sim.violations()), (1, vec![]));
 }
+
+#[test]
+fn an_empty_node_that_has_drifted_goes_although_empty_nodes_are_kept() {
+    let sim = Sim::new();
+    let budgets = json!([{"nodes": "1"}, {"nodes": "0", "reasons": ["Empty"]}]);
+    sim.apply(&merged(small_gpus(), json!({"spec": {"disruption": {"consolidateAfter": "0s", "budgets": budgets}}})));
+    let node = train(&sim, "short", minutes(1));
+    sim.throughout("the node stays", minutes(5), || sim.find("Node", node.name()).is_some());
+    sim.release_image();
+    sim.wait("the node goes", minutes(20), || sim.machines().is_empty());
+}
