@@ -14,6 +14,8 @@ use crate::Object;
 
 /// A watch can resume from this many changes back.
 const CHANGES_KEPT: usize = 100;
+/// It grows to keep all that are younger than this.
+const CHANGES_KEPT_FOR: Duration = Duration::from_secs(75);
 /// Longer than a reply takes, so that a writer usually hears of its own write first.
 const USUAL_LAG: Duration = Duration::from_millis(3);
 
@@ -82,8 +84,10 @@ impl Store {
         let change = Change { kind, object: Arc::clone(&object), version, arrives };
         collection.watches.retain(|watch| watch.send(change.clone()).is_ok());
         collection.recent.push_back(change);
-        if collection.recent.len() > CHANGES_KEPT {
-            collection.compacted = collection.recent.pop_front().map_or(0, |oldest| oldest.version);
+        while collection.recent.len() > CHANGES_KEPT
+            && let Some(oldest) = collection.recent.pop_front_if(|oldest| oldest.arrives + CHANGES_KEPT_FOR < now)
+        {
+            collection.compacted = oldest.version;
         }
         object
     }
