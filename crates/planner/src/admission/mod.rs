@@ -18,7 +18,7 @@ use self::run_time::RunTime;
 use crate::{
     Options,
     disruption::why_pod_stays,
-    scene::{Host, Scene, SiteSet},
+    scene::{Host, Scene, SiteSet, State},
     warnings::is_accelerator,
 };
 
@@ -97,7 +97,7 @@ impl Scene<'_> {
     }
 
     /// Takes out of `hosts` those that would run the applicants at a loss.
-    pub(crate) fn drop_costly_hosts(&self, hosts: &mut SiteSet, applicants: Applicants<'_>) {
+    pub(crate) fn drop_costly_hosts(&self, hosts: &mut SiteSet, state: &State, applicants: Applicants<'_>) {
         let (Some(exempt), Some(now)) = (&self.options.admitted_anywhere, self.options.now) else { return };
         let guarded =
             hosts.ones().filter_map(|site| Some((site, self.guard(self.sites.host(site), applicants)?))).collect_vec();
@@ -116,7 +116,7 @@ impl Scene<'_> {
             let work = || host.pods().filter(|pod| pod.is_reschedulable());
             let pinned = work().filter(|pod| is_pinned(self.snapshot, pool, pod, now));
             let mut residents = pinned.map(|pod| RunTime::of(pod, now)).collect_vec();
-            residents.extend(host.expected.as_ref().map(|_| RunTime::UNKNOWN));
+            residents.extend((host.expected.is_some() || state.has_newcomers(site)).then_some(RunTime::UNKNOWN));
             // They can be moved when the others have ended.
             let can_ride =
                 !residents.is_empty() && !group.pods.iter().any(|pod| is_pinned(self.snapshot, pool, pod, now));

@@ -108,6 +108,11 @@ impl State {
         &self.room[(site - self.first_host) * self.dimensions..][..self.dimensions]
     }
 
+    /// Whether any pod has been placed on a host.
+    pub(crate) fn has_newcomers(&self, site: usize) -> bool {
+        !self.first_room[(site - self.first_host) * self.dimensions..].starts_with(self.room(site))
+    }
+
     pub(crate) fn tallies(&self, site: usize) -> &Tallies {
         &self.host_tallies[site - self.first_host]
     }

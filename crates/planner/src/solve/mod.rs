@@ -225,7 +225,7 @@ impl<'s, 'a> Solver<'s, 'a> {
             // A host without room must not count as serving any of them.
             run.hosts.intersect_with(&self.state.hosts_for(self.scene, &self.scene.groups[run.group]));
             let applicants = Applicants { group: run.group, count, affordable: &self.affordable, were_expected };
-            self.scene.drop_costly_hosts(&mut run.hosts, applicants);
+            self.scene.drop_costly_hosts(&mut run.hosts, &self.state, applicants);
         }
     }
 

@@ -104,6 +104,14 @@ fn a_node_opens_when_no_better_one_can_be_had_or_the_pool_says_so() {
 }
 
 #[test]
+fn a_small_service_shares_the_idle_p4d_with_one_that_arrives_with_it_and_needs_it() {
+    let sim = cluster(|pool| pool);
+    let p4d = idle_p4d(&sim);
+    sim.apply_all(&[deployment(&on_a100(gpu_pod("large", 4)), 1), deployment(&gpu_pod("small", 1), 1)]);
+    assert_eq!((sim.wait_ready("small", 1)[0].name(), sim.launches().len()), (p4d.name(), 1));
+}
+
+#[test]
 fn a_node_that_its_services_pay_for_stays_open() {
     let sim = cluster(|pool| pool);
     sim.apply(&deployment(&on_a100(gpu_pod("model", 1)), 1));
