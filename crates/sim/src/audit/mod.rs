@@ -170,10 +170,10 @@ impl World {
         let is_chosen =
             |it: &&Machine| self.audit.leaving.get(&it.instance.id).is_some_and(|(_, is_chosen)| *is_chosen);
         let running = self.ec2.live().filter(|machine| machine.pool == pool && machine.ended_at.is_none());
-        // One that has since expired would stay closed whatever the budget.
+        // One that has since expired, or that AWS wants back, would stay closed whatever the budget.
         let leaving: Vec<_> = running
             .filter(is_chosen)
-            .filter(|machine| !self.has_expired(machine))
+            .filter(|machine| !self.has_expired(machine) && machine.reclaimed_at.is_none())
             .map(|machine| machine.node.clone())
             .collect();
         if leaving.len() as i64 > allowed {

@@ -63,7 +63,9 @@ impl World {
         };
         let is_waiting = work.iter().any(is_held);
         let can_move = || work.iter().all(|pod| self.sure_home(pod).is_some());
+        // A node that is closed for maintenance has until then.
         let closed = self.audit.leaving.get(&machine.instance.id).map(|(since, _)| *since);
+        let closed = closed.filter(|_| machine.reclaimed_at.is_none() || claim.is_deleting());
         if self.deadline(machine, closed).is_some_and(|deadline| deadline < self.now) && node.is("Ready") {
             return Some("has outlived its deadline");
         }

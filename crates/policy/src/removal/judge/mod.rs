@@ -29,6 +29,7 @@ pub use self::{
     ruling::{Obstacle, Ruling, rule_at_once},
 };
 use super::{
+    Cause, Wish,
     moves::Move,
     review::{Review, Reviews},
 };
@@ -49,6 +50,13 @@ impl Case<'_> {
 
     fn is_closed(&self) -> bool {
         self.review.machine.node.is_some_and(|node| node.is_closed_for(Closure::Removal))
+    }
+
+    /// Whether its node is closed whatever the budgets say, even where another of its wishes has the ruling.
+    fn is_beyond_budgets(&self) -> bool {
+        let is_timed = |wish: &Wish| wish.deadline.is_some() && matches!(wish.cause, Cause::Age | Cause::Maintenance);
+        self.review.wishes.iter().any(is_timed)
+            || matches!(&self.ruling, Some(Ruling::Wait { wish, .. }) if wish.cause.budget().is_none())
     }
 
     fn pool_name(&self) -> &str {
@@ -133,7 +141,7 @@ impl<'a> Judgement<'a> {
                 None => false,
                 Some(Ruling::Remove(_) | Ruling::Reboot(_)) => was_closed,
                 // Whatever the budget, a job that started there now would be cut short.
-                Some(ruling) if ruling.is_beyond_budgets() => {
+                Some(_) if case.is_beyond_budgets() => {
                     others.push(case);
                     true
                 }

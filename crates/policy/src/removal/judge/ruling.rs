@@ -57,12 +57,6 @@ pub enum Obstacle {
 }
 
 impl Ruling {
-    /// Whether its node is closed whatever the budgets say.
-    pub(super) fn is_beyond_budgets(&self) -> bool {
-        self.wish().deadline.is_some() && !self.is_on_its_own_clock()
-            || matches!(self, Self::Wait { wish, .. } if wish.cause.budget().is_none())
-    }
-
     pub fn wish(&self) -> &Wish {
         let (Self::Stay(wish, _)
         | Self::Wait { wish, .. }
@@ -82,7 +76,7 @@ impl Ruling {
     }
 
     /// Whether its deadline, if any, runs only because Tenon has closed the node.
-    pub(super) fn is_on_its_own_clock(&self) -> bool {
+    fn is_on_its_own_clock(&self) -> bool {
         !matches!(self.wish().cause, Cause::Age | Cause::Maintenance)
     }
 

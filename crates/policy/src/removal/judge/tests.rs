@@ -160,6 +160,13 @@ fn a_node_that_must_wait_gives_way_to_one_that_can_go_now() {
 }
 
 #[test]
+fn a_node_that_awaits_maintenance_stays_closed_when_its_drift_is_overdue_too() {
+    let notices = json!({"announced": {"what": "maintenance", "notBefore": at(1_000_000)}}).to_string();
+    let claim = merged(drifted(Some(0)), json!({"metadata": {"annotations": {keys::NOTICES: notices}}}));
+    assert_eq!(Cluster::with_budget("0").with(claim, closed(), job()).at(5000), ["Replace by 5030, closed"]);
+}
+
+#[test]
 fn a_move_that_has_written_only_its_record_uses_the_budget() {
     let begun = json!({"metadata": {"annotations": {keys::DISRUPTION: "{}"}}});
     let cluster = Cluster::with_budget("1").with(begun, plain(), None).with(drifted(None), plain(), job());
