@@ -80,7 +80,7 @@ async fn a_node_publishes_its_devices_only_once_the_driver_can_run_there() {
 
     let present = tenon_testbed::json!({"metadata": {"labels": {"nvidia.com/gpu.present": "true"}}});
     plane.patch("node", &name, present).await;
-    plane.wait_any("resourceslice", |slice| slice.items("/spec/devices").len() == 19).await;
+    plane.wait_any("resourceslice", |slice| slice.items("/spec/devices").len() == 26).await;
     nodes.change(&name, |boot| boot.gpu_layout = GpuLayout::Whole);
     plane.wait_any("resourceslice", |slice| slice.items("/spec/devices").len() == 1).await;
 
