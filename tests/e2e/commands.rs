@@ -2,6 +2,7 @@
 
 use std::{collections::BTreeSet, time::Duration};
 
+use tenon_testbed::aws::PlacementGroup;
 use tenon_testbed::{Boot, Driver, Object, TestBed, Value, eventually, json, run, stays};
 
 use crate::manifests::{claim_pod, cpu_pod, deployment, pool};
@@ -94,16 +95,49 @@ async fn the_preview_of_an_edit_names_the_nodes_that_then_drift() {
     large["spec"]["nodeSelector"] = json!({"karpenter.k8s.aws/instance-family": "m6i"});
     bed.apply_all(&[pool, claim_pod("job", "one-gpu"), large]).await;
     tokio::join!(bed.wait_bound("job"), bed.wait_bound("large"));
+    let spec = bed.get("ec2nodeclass", "default").await["spec"].clone();
+    let twin = json!({"apiVersion": "karpenter.k8s.aws/v1", "kind": "EC2NodeClass", "metadata": {"name": "twin"}, "spec": spec});
+    bed.apply_object(&twin).await;
+    let group = PlacementGroup { id: "pg-01".into(), name: "tight".into(), strategy: "cluster".into() };
+    bed.aws.account().placement_groups.push(group);
 
     let machine = |spec: Value| ("nodepool", "gpu", json!({"template": {"spec": spec}}));
     let class = |spec: Value| ("ec2nodeclass", "default", spec);
     let family = json!([{"key": "karpenter.k8s.aws/instance-family", "operator": "In", "values": ["m6i"]}]);
     let edits = [
-        (("nodepool", "gpu", json!({"weight": 5, "limits": {"cpu": "1"}})), 0),
+        (
+            ("nodepool", "gpu", json!({"weight": 5, "limits": {"cpu": "1"}, "disruption": {"consolidateAfter": "9h"}})),
+            0,
+        ),
         (("nodepool", "gpu", json!({"template": {"metadata": {"labels": {"team": "a"}}}})), 2),
         (machine(json!({"requirements": family})), 1),
         (machine(json!({"taints": [{"key": "team", "effect": "NoSchedule"}]})), 2),
         (machine(json!({"terminationGracePeriod": "1h"})), 2),
+        (machine(json!({"startupTaints": [{"key": "team", "effect": "NoSchedule"}]})), 2),
+        (machine(json!({"expireAfter": "100h"})), 2),
+        (machine(json!({"nodeClassRef": {"name": "twin"}})), 2),
+        (("nodepool", "gpu", json!({"template": {"metadata": {"annotations": {"team": "a"}}}})), 2),
+        (class(json!({"ipPrefixCount": 1})), 0),
+        (class(json!({"role": "other"})), 2),
+        (class(json!({"role": null, "instanceProfile": "other"})), 2),
+        (class(json!({"amiFamily": "Custom"})), 2),
+        (class(json!({"userData": "#!/bin/sh\n"})), 2),
+        (class(json!({"blockDeviceMappings": [{"deviceName": "/dev/xvda", "ebs": {"volumeSize": "50Gi"}}]})), 2),
+        (
+            class(
+                json!({"networkInterfaces": [{"networkCardIndex": 0, "deviceIndex": 0, "interfaceType": "interface"}]}),
+            ),
+            2,
+        ),
+        (class(json!({"metadataOptions": {"httpPutResponseHopLimit": 2}})), 2),
+        (class(json!({"connectionTracking": {"udpTimeout": 40}})), 2),
+        (class(json!({"cpuOptions": {"nestedVirtualization": "disabled"}})), 2),
+        (class(json!({"associatePublicIPAddress": false})), 2),
+        (class(json!({"detailedMonitoring": true})), 2),
+        (class(json!({"context": "other"})), 2),
+        (class(json!({"placementGroupSelector": {"name": "tight"}})), 2),
+        (class(json!({"securityGroupSelectorTerms": [{"id": "sg-01"}]})), 0),
+        (class(json!({"capacityReservationSelectorTerms": [{"tags": {"team": "a"}}]})), 0),
         (class(json!({"tags": {"team": "a"}})), 2),
         (class(json!({"kubelet": {"maxPods": 20}})), 2),
         (class(json!({"instanceStorePolicy": "RAID0"})), 2),
