@@ -124,7 +124,7 @@ impl World {
         let amount = |name: &str| requests.get(name).copied().unwrap_or(0) as f64 / 1000.0;
         let gpus = amount("nvidia.com/gpu") + pod.items("/spec/resourceClaims").len() as f64;
         let is_large_enough = |facts: &&Arc<InstanceFacts>| {
-            self.ec2.families.iter().any(|family| family == facts.family())
+            self.ec2.sells(facts)
                 && amount("cpu") <= SURE_FIT * f64::from(facts.vcpus)
                 && amount("memory") <= SURE_FIT * f64::from(facts.memory_mib) * f64::from(1 << 20)
                 && gpus <= facts.nvidia_gpus().map_or(0.0, |gpus| gpus.count.into())

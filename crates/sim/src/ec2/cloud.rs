@@ -69,7 +69,7 @@ impl World {
     }
 
     fn on_sale(&self) -> impl Iterator<Item = &Arc<InstanceFacts>> {
-        HARDWARE.types.values().filter(|facts| self.ec2.families.iter().any(|family| family == facts.family()))
+        HARDWARE.types.values().filter(|facts| self.ec2.sells(facts))
     }
 }
 

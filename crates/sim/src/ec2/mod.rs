@@ -163,6 +163,10 @@ pub(crate) struct Ec2 {
 }
 
 impl Ec2 {
+    pub(crate) fn sells(&self, facts: &tenon_catalog::InstanceFacts) -> bool {
+        self.families.iter().any(|name| name == facts.family() || *name == facts.name)
+    }
+
     pub(crate) fn machine(&mut self, id: &str) -> &mut Machine {
         self.machines.get_mut(id).expect("a known instance")
     }

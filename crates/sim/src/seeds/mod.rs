@@ -16,6 +16,21 @@ use self::users::Request;
 use crate::{Boot, Driver, Sim, hours, seconds};
 
 const FAMILIES: [&str; 4] = ["c6i", "g4dn", "g5", "m6i"];
+/// Most seeds have only these of them on sale, since planning among all their types is a third of the work.
+const TYPES: [&str; 12] = [
+    "c6i.large",
+    "c6i.xlarge",
+    "c6i.4xlarge",
+    "g4dn.xlarge",
+    "g4dn.2xlarge",
+    "g4dn.12xlarge",
+    "g5.xlarge",
+    "g5.4xlarge",
+    "g5.12xlarge",
+    "m6i.large",
+    "m6i.2xlarge",
+    "m6i.8xlarge",
+];
 /// The longest job, the longest grace period and the brake's longest wait all fit in this.
 const REST_WITHIN: Duration = hours(16);
 
@@ -69,8 +84,9 @@ pub fn run(seed: u64) -> Outcome {
         ..Boot::default()
     };
     let elects = rng.random_bool(0.1);
+    let on_sale = if rng.random_bool(0.1) { &FAMILIES[..] } else { &TYPES };
     let sim = Sim::with(|setup| {
-        (setup.seed, setup.driver, setup.boot, setup.families) = (seed, driver, boot.clone(), FAMILIES.into());
+        (setup.seed, setup.driver, setup.boot, setup.families) = (seed, driver, boot.clone(), on_sale.into());
         // Renewing the Lease is most of the work of a quiet hour, so few seeds do.
         setup.settings.disable_leader_election = !elects;
         setup.has_queue = rng.random_bool(0.8);
@@ -90,7 +106,7 @@ impl Run<'_> {
         let sim = self.sim;
         self.set_up();
         let trouble = self.pick(&[0.1, 0.4, 0.6]);
-        for _ in 0..self.rng.random_range(15..45) {
+        for _ in 0..self.rng.random_range(8..24) {
             if self.rng.random_bool(trouble) {
                 self.make_trouble()
             } else {

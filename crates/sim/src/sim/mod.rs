@@ -53,7 +53,7 @@ pub struct Setup {
     pub settings: Settings,
     pub driver: Driver,
     pub boot: Boot,
-    /// The instance families that the region sells. Fewer plan faster.
+    /// The instance families (`g4dn`), or single types, that the region sells. Fewer plan faster.
     pub families: Vec<&'static str>,
     pub has_queue: bool,
     /// For benchmarks: the clock runs, and the controller has threads of its own. `start` should be the present.
