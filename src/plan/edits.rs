@@ -27,9 +27,10 @@ impl Instances {
 pub(super) fn keep_what_is_stored(before: &Snapshot, after: &mut Snapshot) {
     for (pool, old) in after.node_pools.iter_mut().filter_map(|(name, pool)| Some((pool, before.node_pools.get(name)?)))
     {
-        let learnt = old.annotation(keys::LEARNT).filter(|_| !Arc::ptr_eq(pool, old));
-        if let Some(learnt) = learnt {
-            Arc::make_mut(pool).object.annotations_mut().insert(keys::LEARNT.to_owned(), learnt.to_owned());
+        for key in [keys::LEARNT, keys::LIFETIMES] {
+            if let Some(text) = old.annotation(key).filter(|_| !Arc::ptr_eq(pool, old)) {
+                Arc::make_mut(pool).object.annotations_mut().insert(key.to_owned(), text.to_owned());
+            }
         }
     }
     for (class, old) in

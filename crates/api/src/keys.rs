@@ -43,6 +43,8 @@ pub const BRAKE: &str = "tenon.sh/brake";
 pub const PURPOSE: &str = "tenon.sh/purpose";
 /// On a NodePool: where its real nodes have differed from the prediction.
 pub const LEARNT: &str = "tenon.sh/learnt";
+/// On a NodePool: how long the pods that consolidation could have moved have run before they ended by themselves.
+pub const LIFETIMES: &str = "tenon.sh/lifetimes";
 /// On a NodeClaim: digests of the DeviceProfiles that were in force at its launch.
 pub const DEVICE_PROFILES: &str = "tenon.sh/device-profiles";
 /// On a NodeClaim: the shapes of the pods that it was bought for, with their counts.

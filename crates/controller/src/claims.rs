@@ -80,10 +80,14 @@ async fn create_one(cx: &Context, claim: api::NodeClaim, reason: &str) -> Result
 /// Sets a condition, and with `warn` publishes its words as an Event too.
 pub(crate) async fn report(cx: &Context, claim: &NodeClaim, condition: Condition, warn: bool) -> Result<()> {
     if warn {
-        cx.events.publish(Event::warning(Subject::claim(claim), &condition.reason, &condition.message));
+        warn_of(cx, claim, &condition);
     }
     let now = cx.now();
     cx.api.edit_claim(claim, |claim| set_condition(claim, condition.clone(), now)).await.map(drop)
+}
+
+pub(crate) fn warn_of(cx: &Context, claim: &NodeClaim, condition: &Condition) {
+    cx.events.publish(Event::warning(Subject::claim(claim), &condition.reason, &condition.message));
 }
 
 /// Publishes an Event on a NodeClaim and on its Node.

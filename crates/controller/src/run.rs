@@ -37,7 +37,7 @@ fn reconcilers(cx: &Context) -> Vec<Box<dyn Reconciler>> {
         Box::new(crate::overlay::Overlays),
         Box::new(crate::provision::Provisioner::new(cx)),
         Box::new(crate::launch::Launcher::default()),
-        Box::new(crate::lifecycle::Lifecycle),
+        Box::new(crate::lifecycle::Lifecycle::new(cx)),
         Box::new(crate::opening::Opener::default()),
         Box::new(crate::opening::Admission::new(cx)),
         Box::new(crate::devices::Learner::default()),

@@ -13,7 +13,7 @@ use jiff::Timestamp;
 use k8s_openapi::apimachinery::pkg::apis::meta::v1::Time;
 use tenon_api::{
     self as api, Condition, Conditions, keys,
-    nodeclaim::{DISRUPTION_REASON, INITIALIZED, NodeClaimStatus, REBOOTING},
+    nodeclaim::{CONSOLIDATABLE, DISRUPTION_REASON, INITIALIZED, NodeClaimStatus, REBOOTING},
 };
 
 use crate::{Invalid, Labels, Requirements, Resources, Taint, node_pool::requirements};
@@ -135,6 +135,17 @@ impl NodeClaim {
 
     pub fn last_pod_event(&self) -> Option<Timestamp> {
         self.status.as_ref()?.last_pod_event_time.as_ref().map(|time| time.0)
+    }
+
+    /// A copy without what each pod event rewrites.
+    #[must_use]
+    pub fn without_activity(&self) -> Self {
+        let mut copy = Self { version: None, ..self.clone() };
+        if let Some(status) = &mut copy.status {
+            status.last_pod_event_time = None;
+            status.conditions.retain(|condition| condition.type_ != CONSOLIDATABLE);
+        }
+        copy
     }
 
     pub fn condition(&self, type_: &str) -> Option<&Condition> {

@@ -39,6 +39,18 @@ impl NodePool {
         self.object.metadata.deletion_timestamp.is_some()
     }
 
+    /// Its object, without the sums over its nodes and pods. Those change all the time, and nothing need react at once.
+    pub fn without_tallies(&self) -> api::NodePool {
+        let mut object = self.object.clone();
+        object.metadata.resource_version = None;
+        let tallies = [api::nodepool::PRICE_PER_HOUR, keys::LIFETIMES];
+        object.metadata.annotations.get_or_insert_default().retain(|key, _| !tallies.contains(&key.as_str()));
+        if let Some(status) = &mut object.status {
+            (status.nodes, status.resources) = Default::default();
+        }
+        object
+    }
+
     pub fn annotation(&self, key: &str) -> Option<&str> {
         crate::meta::annotation(&self.object.metadata, key)
     }

@@ -2,10 +2,11 @@
 
 use std::{
     cell::LazyCell,
-    collections::{BTreeMap, BTreeSet},
+    collections::{BTreeMap, BTreeSet, HashSet},
     sync::Arc,
 };
 
+use itertools::Itertools;
 use k8s_openapi::{
     api::{apps, core, node, policy, resource, scheduling, storage},
     apimachinery::pkg::apis::meta::v1::ObjectMeta,
@@ -114,6 +115,25 @@ impl Snapshot {
             .collect();
         machines.extend(unclaimed.into_iter().flatten().map(|node| Machine { claim: None, node: Some(node) }));
         machines
+    }
+
+    /// The machines that have one of `names` as their NodeClaim's name, their Node's name or their provider id.
+    ///
+    /// The time does not grow with the cluster as long as all are names of NodeClaims that have registered.
+    pub fn machines_named(&self, names: &HashSet<String>) -> Vec<Machine<'_>> {
+        let registered = |name: &String| {
+            let claim = self.node_claims.get(name)?;
+            let node =
+                self.nodes.get(claim.node_name()?).filter(|it| it.provider_id.as_deref() == claim.provider_id())?;
+            Some(Machine { claim: Some(claim), node: Some(node) })
+        };
+        let is_named = |machine: &Machine<'_>| {
+            let of_claim = machine.claim.map(|claim| [Some(&*claim.name), claim.provider_id()]);
+            let of_node = machine.node.map(|node| [Some(&*node.name), node.provider_id.as_deref()]);
+            of_claim.into_iter().chain(of_node).flatten().flatten().any(|name| names.contains(name))
+        };
+        let found: Option<Vec<_>> = names.iter().sorted().map(registered).collect();
+        found.unwrap_or_else(|| self.machines().into_iter().filter(is_named).collect())
     }
 
     /// The pods that are bound to a machine's Node.

@@ -6,8 +6,6 @@ use std::{
     sync::Arc,
 };
 
-use itertools::{EitherOrBoth, Itertools};
-
 /// Ordered, so that nothing depends on the order in which objects arrived.
 ///
 /// Clones share the map until one of them writes. A busy kind thus never causes a copy of a large, quiet one.
@@ -17,16 +15,6 @@ pub struct Table<K, T>(Arc<BTreeMap<K, Arc<T>>>);
 impl<K, T> Default for Table<K, T> {
     fn default() -> Self {
         Self(Arc::default())
-    }
-}
-
-impl<K: Ord, T> Table<K, T> {
-    /// The keys whose objects have come, gone or been written since `earlier`, which is a clone from then.
-    pub fn changed_since<'a>(&'a self, earlier: &'a Self) -> impl Iterator<Item = &'a K> {
-        self.iter().merge_join_by(earlier, |(now, _), (then, _)| now.cmp(then)).filter_map(|pair| match pair {
-            EitherOrBoth::Both((_, now), (_, then)) if Arc::ptr_eq(now, then) => None,
-            pair => Some(pair.into_left().0),
-        })
     }
 }
 
@@ -70,15 +58,5 @@ mod tests {
         assert!(std::ptr::eq(&*first, &*second));
         second.remove("a");
         assert_eq!((first.len(), second.len()), (1, 0));
-    }
-
-    #[test]
-    fn a_table_knows_what_has_changed_since_a_clone() {
-        let earlier: Table<_, _> = ["edited", "gone", "same"].into_iter().map(|key| (key, Arc::new(1))).collect();
-        let mut table = earlier.clone();
-        table.get_mut("edited").into_iter().for_each(|value| *Arc::make_mut(value) = 2);
-        table.remove("gone");
-        table.insert("new", Arc::new(1));
-        assert_eq!(table.changed_since(&earlier).copied().collect_vec(), ["edited", "gone", "new"]);
     }
 }

@@ -15,7 +15,7 @@ use std::{
 use itertools::Itertools;
 use tenon_api::{keys, nodeclaim::INITIALIZED};
 use tenon_catalog::Catalog;
-use tenon_model::{Closure, Machine, NodeClaim, NodePool, ObjectKey, Pod, PodShape, Price, Residents, Snapshot, Table};
+use tenon_model::{Closure, Machine, NodePool, ObjectKey, Pod, PodShape, Price, Snapshot};
 use tenon_planner::{
     Options,
     admission::{Prices, is_lasting, is_pinned, paying_pool},
@@ -83,33 +83,41 @@ pub struct Steps<'a> {
     pub is_waiting: bool,
 }
 
-impl Steps<'_> {
-    /// Whether every node is as it should be, until something changes.
-    pub fn is_settled(&self) -> bool {
-        self.due.is_empty() && self.unpriced.is_empty() && !self.is_waiting
+/// What the step of one machine turns on, beside that machine and the pods that are planned for it.
+#[derive(Debug, Default)]
+pub struct Surroundings {
+    /// The nodes that something else decides on: those that hold room for a buffer or a gang, and those of moves.
+    spoken_for: BTreeSet<String>,
+    stranded_priority: Option<i32>,
+}
+
+impl Surroundings {
+    pub fn of(view: &View<'_>, catalog: &Catalog) -> Self {
+        Self { spoken_for: spoken_for(view, catalog), stranded_priority: view.placements.stranded_priority }
+    }
+
+    /// The nodes for which they differ, or `None` if that may be any.
+    pub fn differences<'a>(&'a self, other: &'a Self) -> Option<impl Iterator<Item = &'a str>> {
+        let nodes = self.spoken_for.symmetric_difference(&other.spoken_for).map(String::as_str);
+        (self.stranded_priority == other.stranded_priority).then_some(nodes)
     }
 }
 
-/// The machines for which a step may be due, where all was settled with the pods of `before` and only pods have changed.
-pub fn stirred<'a>(view: &View<'a>, before: &Table<String, Residents>) -> Vec<Machine<'a>> {
-    let View { snapshot, placements, .. } = *view;
-    let nodes: BTreeSet<_> = snapshot.pods.by_node().changed_since(before).map(String::as_str).collect();
-    let machine = |claim: &'a Arc<NodeClaim>| {
-        let name = claim.node_name().filter(|it| nodes.contains(it) || !placements.pods_for(&claim.name).is_empty())?;
-        Some(Machine { claim: Some(claim), node: Some(snapshot.nodes.get(name)?) })
-    };
-    snapshot.node_claims.values().filter_map(machine).collect()
-}
-
-pub fn steps<'a>(view: &View<'a>, machines: &[Machine<'a>], catalog: &Catalog, worths: &Worths) -> Steps<'a> {
+pub fn steps<'a>(
+    view: &View<'a>,
+    machines: &[Machine<'a>],
+    catalog: &Catalog,
+    worths: &Worths,
+    around: &Surroundings,
+) -> Steps<'a> {
     let (mut steps, rivals) = (Steps::default(), LazyCell::new(|| Rivals::of(view)));
-    let spoken_for = LazyCell::new(|| spoken_for(view, catalog));
     for &machine in machines {
         let (Some(claim), Some(node)) = (machine.claim, machine.node) else { continue };
         let is_closed = node.is_closed_for(Closure::Cost);
         let price = cost::price_of(&machine, catalog);
         let is_dear = worths.cheapest_like(&machine, catalog).is_some_and(|cheapest| price > cheapest.times(DEAR));
-        let pool = paying_pool(view.snapshot, &machine).filter(|_| is_dear && !spoken_for.contains(machine.name()));
+        let pool =
+            paying_pool(view.snapshot, &machine).filter(|_| is_dear && !around.spoken_for.contains(machine.name()));
         let site = pool.map(|pool| Site { view, room: Room::of(view, claim, node), pool, price });
         let planned = view.placements.pods_for(&claim.name).iter().filter_map(|key| view.snapshot.pods.get(key));
         let planned = planned.filter(|pod| pod.is_pending()).cloned().collect_vec();
@@ -137,7 +145,6 @@ pub fn steps<'a>(view: &View<'a>, machines: &[Machine<'a>], catalog: &Catalog, w
     steps
 }
 
-/// The nodes that something else decides on: those that hold room for a buffer or a gang, and those of moves.
 fn spoken_for(view: &View<'_>, catalog: &Catalog) -> BTreeSet<String> {
     let (snapshot, without_buffers) = (view.snapshot, Options { fill_buffers: false, ..Options::default() });
     let mut names: BTreeSet<_> = gang::reserved(snapshot, catalog, &without_buffers).into_keys().collect();

@@ -25,6 +25,12 @@ pub fn set_condition(claim: &mut api::NodeClaim, condition: Condition, now: Time
     conditions.roll_up(&STAGES, generation, now);
 }
 
+/// Whether a NodeClaim has a condition already, word for word.
+pub fn is_shown(claim: &NodeClaim, new: &Condition) -> bool {
+    let old = claim.condition(&new.type_);
+    old.is_some_and(|old| (old.status, &old.reason, &old.message) == (new.status, &new.reason, &new.message))
+}
+
 pub fn add_finalizer(meta: &mut ObjectMeta) {
     let finalizers = meta.finalizers.get_or_insert_default();
     if !has_finalizer(finalizers) {

@@ -9,7 +9,7 @@ use tenon_model::gang::{coscheduling, kai, kubeflow, kubernetes, kueue, leader_w
 use tenon_model::{self as model, Invalid, Key, ObjectKey, ObjectRef, Pod, Snapshot, Stored};
 use tracing::warn;
 
-use super::{GANGS, ROOM_FREED, State, UNSCHEDULABLE_POD};
+use super::{GANGS, State, changes::Change};
 
 /// Each needs `list` and `watch` in the chart's ClusterRole.
 pub(super) static ALL: &[Kind] = &[
@@ -64,8 +64,8 @@ pub(super) fn named(name: &str) -> Option<&'static Kind> {
     ALL.iter().find(|kind| kind.name == name)
 }
 
-/// Stores an object that has been decoded, and returns the topics that changed. Decoding needs no lock; this does.
-type Store = Box<dyn FnOnce(&mut State, &ObjectRef) -> Vec<&'static str>>;
+/// Stores an object that has been decoded. Decoding needs no lock; this does.
+type Store = Box<dyn FnOnce(&mut State, &ObjectRef) -> Change>;
 
 pub(super) struct Kind {
     pub name: &'static str,
@@ -79,7 +79,7 @@ pub(super) struct Kind {
     /// What is announced when one changes: its name, or a topic that it shares with others.
     pub topic: &'static str,
     pub decode: fn(&str) -> Store,
-    pub remove: fn(&mut State, &ObjectRef) -> Vec<&'static str>,
+    pub remove: fn(&mut State, &ObjectRef) -> Change,
     pub held: fn(&Snapshot) -> Vec<ObjectRef>,
 }
 
@@ -173,7 +173,7 @@ fn locate(json: &str, error: &serde_json::Error) -> Invalid {
     Invalid::new(path.trim_end_matches(['?', '.']), cause)
 }
 
-fn insert<T: Stored + PartialEq>(state: &mut State, object: &ObjectRef, mut value: T) -> Vec<&'static str> {
+fn insert<T: Stored + PartialEq>(state: &mut State, object: &ObjectRef, mut value: T) -> Change {
     let key = key_of::<T>(object);
     if let Some(pod) = (&mut value as &mut dyn Any).downcast_mut::<Pod>() {
         state.interner.intern(pod);
@@ -182,36 +182,23 @@ fn insert<T: Stored + PartialEq>(state: &mut State, object: &ObjectRef, mut valu
     }
     let old = T::get(&state.snapshot, &key).cloned();
     if old.as_deref() == Some(&value) {
-        return Vec::new();
+        return Change::none();
     }
     Arc::make_mut(&mut state.snapshot).insert(key.clone(), value);
-    let (old, new) = (as_pod(old), as_pod(T::get(&state.snapshot, &key).cloned()));
-    let turned_down = |pod: &Option<Arc<Pod>>| pod.as_ref().is_some_and(|pod| pod.unschedulable && pod.is_pending());
-    let mut topics = vec![T::KIND];
-    topics.extend((turned_down(&new) && !turned_down(&old)).then_some(UNSCHEDULABLE_POD));
-    topics.extend((takes_room(old.as_deref()) && !takes_room(new.as_deref())).then_some(ROOM_FREED));
-    topics
+    state.registered.change(T::KIND, old.as_deref(), T::get(&state.snapshot, &key).map(|new| &**new))
 }
 
-fn takes_room(pod: Option<&Pod>) -> bool {
-    pod.is_some_and(|pod| pod.node_name.is_some() && !pod.is_finished())
-}
-
-fn reject<T: Stored>(state: &mut State, object: &ObjectRef, fault: Invalid) -> Vec<&'static str> {
+fn reject<T: Stored>(state: &mut State, object: &ObjectRef, fault: Invalid) -> Change {
     if state.snapshot.unusable.get(object) == Some(&fault) {
-        return Vec::new();
+        return Change::none();
     }
     warn!(%object, %fault, "an object cannot be used and is left out");
     remove::<T>(state, object);
     Arc::make_mut(&mut state.snapshot).reject::<T>(&key_of::<T>(object), fault);
-    vec![T::KIND]
+    Change::to_all(T::KIND)
 }
 
-fn remove<T: Stored>(state: &mut State, object: &ObjectRef) -> Vec<&'static str> {
-    let old = as_pod(Arc::make_mut(&mut state.snapshot).remove::<T>(&key_of::<T>(object)));
-    [T::KIND].into_iter().chain(takes_room(old.as_deref()).then_some(ROOM_FREED)).collect()
-}
-
-fn as_pod<T: Stored>(value: Option<Arc<T>>) -> Option<Arc<Pod>> {
-    (value? as Arc<dyn Any + Send + Sync>).downcast().ok()
+fn remove<T: Stored>(state: &mut State, object: &ObjectRef) -> Change {
+    let old = Arc::make_mut(&mut state.snapshot).remove::<T>(&key_of::<T>(object));
+    state.registered.change(T::KIND, old.as_deref(), None)
 }

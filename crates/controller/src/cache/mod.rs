@@ -1,7 +1,9 @@
 //! The controller's only copy of the cluster: a [`Snapshot`], kept current by watches and by our own writes.
 //!
-//! `kinds` lists what is watched, `watch` feeds the cache, and [`load`] reads the same kinds once.
+//! `kinds` lists what is watched, `watch` feeds the cache, and [`load`] reads the same kinds once. `changes` says who
+//! must hear of a change.
 
+mod changes;
 mod kinds;
 mod raw;
 mod watch;
@@ -16,11 +18,15 @@ use parking_lot::Mutex;
 use tenon_model::{Interner, ObjectKey, ObjectRef, Snapshot};
 use tokio::{sync::Notify, time::Instant};
 
-use self::kinds::Kind;
 pub use self::watch::{load, load_config_map};
 pub(crate) use self::{
+    changes::Scope,
     raw::Identity,
     watch::{list_json, watch_all, watch_config_map},
+};
+use self::{
+    changes::{Change, Registered},
+    kinds::Kind,
 };
 
 /// A topic beside the kinds' names: kube-scheduler has turned down a pod that it had not turned down before.
@@ -31,6 +37,10 @@ pub const CATALOG: &str = "Catalog";
 pub const GANGS: &str = "Gangs";
 /// A topic beside the kinds' names: a pod that took up room on a node has finished or gone.
 pub const ROOM_FREED: &str = "RoomFreed";
+/// A topic beside the kinds' names: a pod has changed on a node that is not initialized yet.
+pub const STARTING_POD: &str = "StartingPod";
+/// A topic in place of "NodeClaim": nothing has changed on one but how long its pods have been still.
+pub const ACTIVITY: &str = "Activity";
 
 /// A watch that is resumed says nothing, so it counts as sound again when it has not failed for this long.
 const RECOVERY: Duration = Duration::from_secs(5);
@@ -45,7 +55,21 @@ pub fn watched() -> impl Iterator<Item = kube::api::ApiResource> {
 #[derive(Default)]
 pub struct Cache {
     state: Mutex<State>,
-    subscribers: Mutex<Vec<(&'static [&'static str], Weak<Notify>)>>,
+    subscribers: Listeners<Notify>,
+    followers: Listeners<Feed>,
+}
+
+/// Each with its topics.
+type Listeners<T> = Mutex<Vec<(&'static [&'static str], Weak<T>)>>;
+
+/// Collects the machines that changes concern.
+pub(crate) struct Feed(Mutex<Scope>);
+
+impl Feed {
+    /// What has changed since the last call. Take the snapshot afterwards, so that it holds all those changes.
+    pub(crate) fn take(&self) -> Scope {
+        std::mem::replace(&mut self.0.lock(), Scope::none())
+    }
 }
 
 #[derive(Default)]
@@ -53,6 +77,7 @@ struct State {
     /// Copied on write, and only while a reader still holds the previous state.
     snapshot: Arc<Snapshot>,
     interner: Interner,
+    registered: Registered,
     /// The last `resourceVersion` of each object that we may write, to order our writes against watch events.
     versions: HashMap<ObjectRef, u64>,
     /// The kinds that have been listed in full, and whether the cluster serves them.
@@ -126,15 +151,21 @@ impl Cache {
         notify
     }
 
+    /// Tells which machines the changes to `topics` concern. At first, that is all of them.
+    pub(crate) fn follow(&self, topics: &'static [&'static str]) -> Arc<Feed> {
+        let feed = Arc::new(Feed(Mutex::new(Scope::All)));
+        self.followers.lock().push((topics, Arc::downgrade(&feed)));
+        feed
+    }
+
     /// Wakes the loops that follow a topic.
     pub fn announce(&self, topic: &str) {
-        self.subscribers.lock().retain(|(topics, notify)| {
-            let Some(notify) = notify.upgrade() else { return false };
-            if topics.contains(&topic) {
-                notify.notify_one();
-            }
-            true
-        });
+        self.announce_for(topic, &Scope::All);
+    }
+
+    fn announce_for(&self, topic: &str, scope: &Scope) {
+        tell(&self.followers, topic, |feed| feed.0.lock().widen(scope));
+        tell(&self.subscribers, topic, Notify::notify_one);
     }
 
     /// Changes a part of the snapshot that no watch fills.
@@ -177,9 +208,9 @@ impl Cache {
         let store = (kind.decode)(json);
         let mut state = self.state.lock();
         if state.admit(&object, identity, origin) {
-            let topics = store(&mut state, &object);
+            let change = store(&mut state, &object);
             drop(state);
-            self.announce_all(kind, topics);
+            self.announce_all(kind, change);
         }
     }
 
@@ -187,13 +218,15 @@ impl Cache {
         let mut state = self.state.lock();
         state.versions.remove(object);
         state.note_deleted(object);
-        let topics = (kind.remove)(&mut state, object);
+        let change = (kind.remove)(&mut state, object);
         drop(state);
-        self.announce_all(kind, topics);
+        self.announce_all(kind, change);
     }
 
-    fn announce_all(&self, kind: &Kind, topics: Vec<&str>) {
-        topics.into_iter().for_each(|topic| self.announce(if topic == kind.name { kind.topic } else { topic }));
+    fn announce_all(&self, kind: &Kind, Change { topics, scope }: Change) {
+        for topic in topics {
+            self.announce_for(if topic == kind.name { kind.topic } else { topic }, &scope);
+        }
     }
 
     /// Returns what is held of a kind, for the list to strike off. A list outranks any version seen before it began,
@@ -209,6 +242,13 @@ impl Cache {
         unlisted.iter().for_each(|object| self.remove(kind, object));
         self.state.lock().served.insert(kind.name, served);
     }
+}
+
+/// Tells the listeners to a topic, and forgets those that have gone.
+fn tell<T>(listeners: &Listeners<T>, topic: &str, tell: impl Fn(&T)) {
+    listeners.lock().retain(|(topics, listener)| {
+        !topics.contains(&topic) || listener.upgrade().inspect(|listener| tell(listener)).is_some()
+    });
 }
 
 impl State {

@@ -12,6 +12,7 @@ use tenon_planner::predict::{Findings, Lessons, Predictor};
 use super::settling::Settling;
 use crate::{
     Context, Result,
+    cache::{CATALOG, STARTING_POD},
     runtime::{
         events::{Event, Subject},
         jobs::Jobs,
@@ -36,7 +37,17 @@ impl Reconciler for Learner {
     }
 
     fn wakes_on(&self) -> &'static [&'static str] {
-        &["NodePool", "EC2NodeClass", "NodeClaim", "ResourceSlice", "DeviceProfile"]
+        &[
+            "NodePool",
+            "EC2NodeClass",
+            "NodeClaim",
+            "Node",
+            "DaemonSet",
+            "ResourceSlice",
+            "DeviceProfile",
+            STARTING_POD,
+            CATALOG,
+        ]
     }
 
     fn pause(&self) -> Duration {

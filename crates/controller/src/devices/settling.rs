@@ -13,9 +13,8 @@ const SETTLING_TIME: Duration = Duration::from_secs(20);
 /// How long before what it does not show counts too. Node Feature Discovery looks for new labels once a minute.
 const LAST_CALL: Duration = Duration::from_secs(90);
 /// The times between two looks.
-const WHILE_SETTLING: Duration = Duration::from_secs(2);
 const WHILE_NEW: Duration = Duration::from_secs(10);
-const AT_REST: Duration = Duration::from_mins(1);
+const AT_REST: Duration = Duration::from_mins(5);
 
 #[derive(Default)]
 pub(super) struct Settling {
@@ -54,14 +53,21 @@ impl Settling {
         self.nodes = dated.collect();
     }
 
-    /// When there may be more to learn, though no NodeClaim has changed.
+    /// When there may be more to learn, though nothing has changed.
     pub(super) fn next_look(&self, snapshot: &Snapshot, now: Timestamp) -> Duration {
         let wait = |claim: &Arc<NodeClaim>| match claim.condition(INITIALIZED).filter(|it| it.is_true()) {
             // Its DaemonSets' pods and labels may still come.
             Some(initialized) => (elapsed(initialized.since(), now) < LAST_CALL).then_some(WHILE_NEW),
-            None if claim.node_name().is_some_and(|name| self.nodes.contains_key(name)) => Some(WHILE_SETTLING),
             None => {
-                time_to_failure(snapshot, claim, now).map(|left| if left.is_zero() { WHILE_SETTLING } else { left })
+                let shown = claim.node_name().and_then(|name| self.nodes.get(name));
+                let marks = shown
+                    .map(|(_, since)| [SETTLING_TIME, LAST_CALL].map(|it| it.saturating_sub(elapsed(*since, now))));
+                marks
+                    .into_iter()
+                    .flatten()
+                    .chain(time_to_failure(snapshot, claim, now))
+                    .filter(|left| !left.is_zero())
+                    .min()
             }
         };
         snapshot.node_claims.values().filter_map(wait).fold(AT_REST, Duration::min)

@@ -12,7 +12,7 @@ use std::{
 };
 
 use async_trait::async_trait;
-use tenon_api::{Condition, ConditionStatus, Conditions, EC2NodeClass, condition::READY, nodeclaim::LAUNCHED};
+use tenon_api::{Condition, ConditionStatus, Conditions, EC2NodeClass, condition::READY, keys, nodeclaim::LAUNCHED};
 use tenon_catalog::ClassTypes;
 use tenon_cloud::{LaunchSpec, NothingToLaunch, record_batch};
 use tenon_model::{NodeClaim, Snapshot};
@@ -63,7 +63,11 @@ impl Reconciler for Launcher {
         let snapshot = cx.cache.snapshot();
         let mut interrupted: BTreeMap<String, (Record, Vec<Arc<NodeClaim>>)> = BTreeMap::new();
         let mut waiting = Vec::new();
-        for claim in snapshot.node_claims.values().filter(|claim| claim.is_managed() && !jobs.is_busy(&claim.name)) {
+        let unsettled = snapshot
+            .node_claims
+            .values()
+            .filter(|it| it.provider_id().is_none() || it.annotation(keys::LAUNCH).is_some());
+        for claim in unsettled.filter(|claim| claim.is_managed() && !jobs.is_busy(&claim.name)) {
             if let Some(record) = Record::of(claim) {
                 let token = record.request.token.clone();
                 interrupted.entry(token).or_insert((record, Vec::new())).1.push(Arc::clone(claim));

@@ -6,9 +6,11 @@ mod boot;
 mod initialize;
 mod register;
 
-use std::{collections::HashMap, sync::Arc, time::Duration};
+use std::{cell::LazyCell, sync::Arc, time::Duration};
 
 use async_trait::async_trait;
+use itertools::Itertools;
+use tenon_api::nodeclaim::REGISTERED;
 use tenon_model::{Machine, Snapshot};
 use tenon_policy::{
     lifecycle::{Inspector, Sighting, Step, decide},
@@ -17,12 +19,38 @@ use tenon_policy::{
 
 use crate::{
     Context, Result,
-    claims::{report, strike},
+    cache::{CATALOG, STARTING_POD},
+    claims::{report, strike, warn_of},
     removal,
-    runtime::{jobs::Jobs, reconciler::Reconciler},
+    runtime::{agenda::Agenda, jobs::Jobs, reconciler::Reconciler},
 };
 
-pub(crate) struct Lifecycle;
+const TOPICS: &[&str] = &[
+    STARTING_POD,
+    CATALOG,
+    "NodeClaim",
+    "Node",
+    "NodePool",
+    "EC2NodeClass",
+    "DaemonSet",
+    "ResourceSlice",
+    "DeviceTaintRule",
+    "DeviceProfile",
+    "DeviceClass",
+    "ClusterPolicy",
+    "ConfigMap",
+    "NodeOverlay",
+];
+
+pub(crate) struct Lifecycle {
+    agenda: Agenda,
+}
+
+impl Lifecycle {
+    pub(crate) fn new(cx: &Context) -> Self {
+        Self { agenda: Agenda::new(&cx.cache, TOPICS) }
+    }
+}
 
 #[async_trait]
 impl Reconciler for Lifecycle {
@@ -35,37 +63,40 @@ impl Reconciler for Lifecycle {
     }
 
     fn wakes_on(&self) -> &'static [&'static str] {
-        &["NodeClaim", "Node", "ResourceSlice", "DeviceTaintRule", "NodePool"]
+        TOPICS
     }
 
     async fn pass(&mut self, cx: &Arc<Context>, jobs: &mut Jobs) -> Result<Duration> {
-        let (snapshot, now) = (cx.cache.snapshot(), cx.now());
-        let mut nodes_by_id: HashMap<&str, usize> = HashMap::new();
-        for id in snapshot.nodes.values().filter_map(|node| node.provider_id.as_deref()) {
-            *nodes_by_id.entry(id).or_default() += 1;
-        }
-        let catalog = cx.inventory.catalog();
-        let (inspector, mut is_busy) = (Inspector::new(&snapshot, &catalog), false);
-        for machine in snapshot.machines() {
+        let ((scope, snapshot), catalog, now) = (self.agenda.take(&cx.cache), cx.inventory.catalog(), cx.now());
+        let nodes_by_id = LazyCell::new(|| snapshot.nodes.values().filter_map(|it| it.provider_id.as_deref()).counts());
+        let inspector = Inspector::new(&snapshot, &catalog);
+        for machine in scope.machines(&snapshot) {
             let sight = |id| Sighting {
                 nodes: nodes_by_id.get(id).copied().unwrap_or(0),
                 was_deleted: machine.node.is_none() && cx.cache.saw_node_deleted(id),
             };
-            let seen = machine.claim.and_then(|claim| claim.provider_id()).map(sight).unwrap_or_default();
-            let step = decide(&inspector, machine, seen, now);
-            // A termination says by itself when to look again.
-            is_busy |= !matches!(step, Step::Rest | Step::Terminate);
-            start(cx, jobs, &snapshot, machine, step);
+            let joining = machine.claim.filter(|claim| !claim.is(REGISTERED));
+            let seen = joining.and_then(|claim| claim.provider_id()).map(sight).unwrap_or_default();
+            let (name, mut alarm) = (machine.claim.map_or(machine.name(), |claim| &claim.name), None);
+            match decide(&inspector, machine, seen, now) {
+                Step::Rest => {}
+                Step::Wait { left, warning } => {
+                    machine.claim.zip(warning).into_iter().for_each(|(claim, warning)| warn_of(cx, claim, &warning));
+                    alarm = Some(left);
+                }
+                // The end of its job, or of the rest that follows, brings the next pass about.
+                step => {
+                    start(cx, jobs, &snapshot, machine, step);
+                    self.agenda.keep(name);
+                }
+            }
+            self.agenda.set_alarm(name, alarm);
         }
-        // Deadlines pass, and drivers' pods change, without waking this loop.
-        Ok(Duration::from_secs(if is_busy { 1 } else { 60 }))
+        Ok(self.agenda.wait())
     }
 }
 
 fn start(cx: &Arc<Context>, jobs: &mut Jobs, snapshot: &Snapshot, machine: Machine, step: Step) {
-    if matches!(step, Step::Rest | Step::Wait) {
-        return;
-    }
     let cx = Arc::clone(cx);
     let claim = machine.claim.and_then(|claim| snapshot.node_claims.get(&claim.name)).cloned();
     let node = machine.node.and_then(|node| snapshot.nodes.get(&node.name)).cloned();

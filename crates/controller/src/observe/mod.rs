@@ -30,7 +30,7 @@ use tenon_policy::{cost, time::elapsed};
 
 use crate::{
     Context, Result,
-    cache::CATALOG,
+    cache::{ACTIVITY, CATALOG},
     runtime::{events::Event, jobs::Jobs, reconciler::Reconciler},
 };
 
@@ -137,7 +137,7 @@ impl Reconciler for Observer {
     }
 
     fn wakes_on(&self) -> &'static [&'static str] {
-        &["Pod", "Node", "NodeClaim", "NodePool", "EC2NodeClass", "ResourceClaim", CATALOG]
+        &["Pod", "Node", "NodeClaim", "NodePool", "EC2NodeClass", "ResourceClaim", CATALOG, ACTIVITY]
     }
 
     fn pause(&self) -> Duration {

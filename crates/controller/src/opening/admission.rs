@@ -4,10 +4,10 @@ use std::{collections::BTreeMap, sync::Arc, time::Duration};
 
 use async_trait::async_trait;
 use futures::FutureExt;
-use tenon_model::{Closure, Pod, Residents, Snapshot, Table};
+use tenon_model::{Closure, Pod, Snapshot};
 use tenon_planner::Options;
 use tenon_policy::{
-    admission::{Step, Worths, steps, stirred},
+    admission::{Step, Surroundings, Worths, steps},
     brake::revision,
     opening::{View, nominees},
 };
@@ -16,25 +16,22 @@ use tokio::sync::Notify;
 use super::{bind, open};
 use crate::{
     Context, Result,
-    cache::CATALOG,
+    cache::{CATALOG, GANGS, Scope},
     removal,
-    runtime::{jobs::Jobs, reconciler::Reconciler},
+    runtime::{agenda::Agenda, jobs::Jobs, reconciler::Reconciler},
     topics::PLANNED,
 };
 
-/// Pods come first.
-const TOPICS: &[&str] = &["Pod", "Node", "NodeClaim", "NodePool", CATALOG, PLANNED];
 const WHILE_WAITING: Duration = Duration::from_secs(5);
-const AT_REST: Duration = Duration::from_mins(10);
 
 pub(crate) struct Admission {
     worths: Worths,
     catalog_changes: Arc<Notify>,
     /// The pools and classes that `worths` holds for.
     revisions: Vec<(String, String)>,
-    changes_besides_pods: Arc<Notify>,
-    /// The pods of each node at the last pass, if that left nothing to do.
-    settled: Option<Table<String, Residents>>,
+    agenda: Agenda,
+    surroundings: Surroundings,
+    surroundings_changes: Arc<Notify>,
 }
 
 #[async_trait]
@@ -48,26 +45,38 @@ impl Reconciler for Admission {
     }
 
     fn wakes_on(&self) -> &'static [&'static str] {
-        TOPICS
+        &["Pod", "Node", "NodeClaim", "NodePool", CATALOG, PLANNED]
     }
 
     async fn pass(&mut self, cx: &Arc<Context>, jobs: &mut Jobs) -> Result<Duration> {
-        let is_more_than_pods = self.changes_besides_pods.notified().now_or_never().is_some();
-        let mut settled = self.settled.take().filter(|_| !is_more_than_pods);
-        let (snapshot, catalog, placements) = (cx.cache.snapshot(), cx.inventory.catalog(), cx.placements());
+        let may_have_moved = self.surroundings_changes.notified().now_or_never().is_some();
+        let ((mut scope, snapshot), catalog) = (self.agenda.take(&cx.cache), cx.inventory.catalog());
         if snapshot.node_claims.is_empty() {
-            return Ok(AT_REST);
+            return Ok(self.agenda.wait());
         }
         if self.is_outdated(&snapshot) {
-            (self.worths, settled) = (Worths::default(), None);
-            self.look_up(cx, &snapshot, Vec::new()).await?;
+            self.worths = Worths::default();
+            return self.look_up(cx, &snapshot, Vec::new()).await;
         }
         let (unpriced, is_waiting) = {
+            let placements = cx.placements();
             let view = View { snapshot: &snapshot, placements: &placements, now: cx.now() };
-            let machines = settled.map_or_else(|| snapshot.machines(), |before| stirred(&view, &before));
-            let steps = steps(&view, &machines, &catalog, &self.worths);
-            self.settled = steps.is_settled().then(|| snapshot.pods.by_node().clone());
+            if may_have_moved || scope == Scope::All {
+                let before = std::mem::replace(&mut self.surroundings, Surroundings::of(&view, &catalog));
+                match before.differences(&self.surroundings) {
+                    Some(nodes) => scope.add(nodes),
+                    None => scope = Scope::All,
+                }
+            }
+            // Any pending pod bears on these. Once their pods are gone from the plan, they need one more look.
+            let awaited = placements.by_claim.keys().filter_map(|name| snapshot.node_claims.get(name));
+            for claim in awaited.filter(|claim| claim.node_name().is_some()) {
+                scope.add([&*claim.name]);
+                self.agenda.keep(&claim.name);
+            }
+            let steps = steps(&view, &scope.machines(&snapshot), &catalog, &self.worths, &self.surroundings);
             for (name, step) in steps.due {
+                self.agenda.keep(name);
                 let (cx, node) = (Arc::clone(cx), name.to_owned());
                 match step {
                     Step::Close => jobs.start("close", name, close(cx, node)),
@@ -82,9 +91,9 @@ impl Reconciler for Admission {
             (steps.unpriced, steps.is_waiting)
         };
         if !unpriced.is_empty() {
-            return self.look_up(cx, &snapshot, unpriced).await.map(|()| Duration::ZERO);
+            return self.look_up(cx, &snapshot, unpriced).await;
         }
-        Ok(if is_waiting { WHILE_WAITING } else { AT_REST })
+        Ok(if is_waiting { WHILE_WAITING } else { self.agenda.wait() })
     }
 }
 
@@ -92,8 +101,14 @@ impl Admission {
     pub(crate) fn new(cx: &Context) -> Self {
         let catalog_changes =
             cx.cache.subscribe(&[CATALOG, "EC2NodeClass", "NodeOverlay", "DaemonSet", "DeviceProfile"]);
-        let changes_besides_pods = cx.cache.subscribe(&TOPICS[1..]);
-        Self { worths: Worths::default(), catalog_changes, revisions: Vec::new(), changes_besides_pods, settled: None }
+        Self {
+            worths: Worths::default(),
+            catalog_changes,
+            revisions: Vec::new(),
+            agenda: Agenda::new(&cx.cache, &["Pod", "Node", "NodeClaim", "NodePool"]),
+            surroundings: Surroundings::default(),
+            surroundings_changes: cx.cache.subscribe(&["Node", "NodeClaim", "ProvisioningRequest", GANGS, PLANNED]),
+        }
     }
 
     /// A pool's status changes with every node, so pools are compared by their revision.
@@ -105,7 +120,9 @@ impl Admission {
         has_changed
     }
 
-    async fn look_up(&mut self, cx: &Arc<Context>, snapshot: &Arc<Snapshot>, pods: Vec<Arc<Pod>>) -> Result<()> {
+    /// Ends the pass. The next comes at once, and takes in all machines.
+    async fn look_up(&mut self, cx: &Arc<Context>, snapshot: &Arc<Snapshot>, pods: Vec<Arc<Pod>>) -> Result<Duration> {
+        self.agenda.keep_all();
         let (catalog, snapshot, mut worths) = (cx.inventory.catalog(), Arc::clone(snapshot), self.worths.clone());
         // A brake that holds for minutes says nothing of what a pod is worth.
         let options = Options { throttles: BTreeMap::new(), ..cx.options(&snapshot) };
@@ -114,7 +131,7 @@ impl Admission {
             worths
         };
         self.worths = cx.clock.compute(look_up).await?;
-        Ok(())
+        Ok(Duration::ZERO)
     }
 }
 

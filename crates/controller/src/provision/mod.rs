@@ -57,8 +57,9 @@ const TOPICS: &[&str] = &[
 /// While pods wait, a change of one of the topics is planned for this soon, and any other change this late.
 const SOONEST_REPLAN: Duration = Duration::from_millis(500);
 const LATEST_REPLAN: Duration = Duration::from_secs(10);
-/// Where nothing at all has changed, only the time can make a plan differ.
-const REPLAN_UNCHANGED: Duration = Duration::from_mins(1);
+/// Where nothing at all has changed, only the time can make a plan differ. Unless a launch waits for its time, the wait
+/// doubles from the first of these to the second.
+const REPLAN_UNCHANGED: (Duration, Duration) = (Duration::from_mins(1), Duration::from_mins(8));
 /// With no pod waiting, a plan only looks for warnings.
 const SOONEST_SURVEY: Duration = Duration::from_secs(5);
 const LATEST_SURVEY: Duration = Duration::from_mins(10);
@@ -71,6 +72,8 @@ pub(crate) struct Provisioner {
     changes: Arc<Notify>,
     /// What the last plan went by, if it launched nothing and no topic has changed since.
     basis: Weak<Snapshot>,
+    /// How long a plan on that basis stands.
+    stands_for: Duration,
     /// When the last plan ended, and how long it took.
     last: Option<(Instant, Duration)>,
     had_work: bool,
@@ -123,6 +126,7 @@ impl Provisioner {
             arrivals,
             changes: cx.cache.subscribe(TOPICS),
             basis: Weak::new(),
+            stands_for: REPLAN_UNCHANGED.0,
             last: None,
             had_work: false,
             struck: HashSet::new(),
@@ -146,7 +150,7 @@ impl Provisioner {
     fn too_soon(&self, cx: &Context) -> Option<Duration> {
         let (ended, took) = self.last?;
         let snapshot = cx.cache.snapshot();
-        if self.basis.ptr_eq(&Arc::downgrade(&snapshot)) && ended.elapsed() < REPLAN_UNCHANGED {
+        if self.basis.ptr_eq(&Arc::downgrade(&snapshot)) && ended.elapsed() < self.stands_for {
             return Some(LATEST_REPLAN);
         }
         let is_urgent = self.had_work || has_leaving_nodes(&snapshot);
@@ -180,6 +184,8 @@ impl Provisioner {
             || !decision.plan.existing.is_empty()
             || !decision.plan.unplaced.is_empty()
             || snapshot.pods.pending().any(|pod| pod.unschedulable);
+        let is_repeat = self.basis.ptr_eq(&Arc::downgrade(&snapshot)) && decision.deferred.is_empty();
+        self.stands_for = if is_repeat { (self.stands_for * 2).min(REPLAN_UNCHANGED.1) } else { REPLAN_UNCHANGED.0 };
         self.basis = if decision.launches.is_empty() { Arc::downgrade(&snapshot) } else { Weak::new() };
         self.reporter.report(cx, &snapshot, &decision, &created);
         headroom::report(cx, &snapshot, &decision.buffers).await;

@@ -2,13 +2,14 @@
 //!
 //! Other loops come in through `execute` and `termination`. This file is the loop for working nodes. Each pass:
 //!
-//! 1. has the judge rule on every node, and `upkeep` and `reboot` carry the rulings out;
+//! 1. has the judge rule on every node, and `upkeep` and `reboot` carry the rulings out, and stores `lifetimes`;
 //! 2. advances the `moves` in flight;
 //! 3. searches for new moves as often as `pace` allows, and has `report` tell why nodes stay;
 //! 4. closes the nodes that wait for their pods, with what is left of the budgets.
 
 mod evict;
 mod execute;
+mod lifetimes;
 mod listing;
 mod moves;
 mod pace;
@@ -32,8 +33,8 @@ use tenon_model::Snapshot;
 use tenon_planner::disruption::Stay;
 use tenon_policy::{
     removal::{
+        activity::Activity,
         judge::{Case, Judgement, Verdict, judge},
-        marks::Activity,
         moves::{Move, Search},
         record::Record,
         review::{Inputs, review},
@@ -48,12 +49,21 @@ pub(crate) use self::{
 use self::{listing::Listing, pace::Pace};
 use crate::{
     Context, Result,
-    cache::CATALOG,
+    cache::{ACTIVITY, CATALOG},
     runtime::{jobs::Jobs, reconciler::Reconciler},
 };
 
-const TOPICS: &[&str] =
-    &["Pod", "Node", "NodeClaim", "NodePool", "EC2NodeClass", "PodDisruptionBudget", "ResourceSlice", CATALOG];
+const TOPICS: &[&str] = &[
+    "Pod",
+    "Node",
+    "NodeClaim",
+    "NodePool",
+    "EC2NodeClass",
+    "PodDisruptionBudget",
+    "ResourceSlice",
+    CATALOG,
+    ACTIVITY,
+];
 const MOVE: &str = "move";
 /// The job key that is held while moves are being written down.
 const BEGINNING: &str = "beginning";
@@ -100,6 +110,7 @@ impl Reconciler for Disruption {
         if !judgement.cases.is_empty() {
             jobs.start("list", "instances", Arc::clone(&self.instances).refresh(Arc::clone(cx)));
         }
+        lifetimes::start(cx, jobs, &snapshot, &mut self.activity);
         let is_moving = self.advance(cx, jobs, &snapshot, &judgement.cases, now);
         let next = judgement.next.map_or(LONGEST_WAIT, |next| elapsed(now, next));
         let next = next.min(if is_moving { WHILE_MOVING } else { LONGEST_WAIT });

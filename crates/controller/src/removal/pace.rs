@@ -15,7 +15,7 @@ const BUSY_FACTOR: u32 = 5;
 /// With no change at all, only time can bring a move about: a budget's window opens, or a protection runs out.
 const IDLE_FACTOR: u32 = 1000;
 const SHORTEST_IDLE: Duration = Duration::from_secs(30);
-/// Where time has no bearing on why any node stays.
+/// Where time has little bearing on why any node stays.
 const SHORTEST_IDLE_AT_REST: Duration = Duration::from_mins(5);
 const LONGEST_IDLE: Duration = Duration::from_hours(1);
 const LONGEST_IDLE_IF_HELD: Duration = Duration::from_mins(5);
@@ -82,7 +82,10 @@ impl Pace {
         let longest = if found.stays.values().any(is_held) { LONGEST_IDLE_IF_HELD } else { LONGEST_IDLE };
         let is_timeless = |stay: &Stay| match stay {
             Stay::Protected { protection, .. } => protection.is_work(),
-            stay => matches!(stay, Stay::NoSaving(_) | Stay::Static | Stay::NeverConsolidated | Stay::OnlyWhenEmpty),
+            stay => matches!(
+                stay,
+                Stay::NoSaving(_) | Stay::ShortLived(_) | Stay::Static | Stay::NeverConsolidated | Stay::OnlyWhenEmpty
+            ),
         };
         let is_at_rest = !has_moves && self.terms.is_empty() && found.stays.values().all(is_timeless);
         let shortest = if is_at_rest { SHORTEST_IDLE_AT_REST } else { SHORTEST_IDLE };

@@ -19,7 +19,7 @@ use tenon_model::{Node, NodeClaim, Pod};
 use tenon_planner::disruption::Protection;
 use tenon_policy::{
     launch::Record,
-    machine::{has_finalizer, set_condition},
+    machine::{has_finalizer, is_shown, set_condition},
     removal::{closing, drain},
     time::{after, elapsed},
 };
@@ -297,6 +297,9 @@ impl Termination<'_> {
     }
 
     async fn set(&mut self, condition: Condition) -> Result<()> {
+        if self.claim.as_ref().is_some_and(|claim| is_shown(claim, &condition)) {
+            return Ok(());
+        }
         let now = self.now;
         self.edit(|claim| set_condition(claim, condition.clone(), now)).await
     }

@@ -1,10 +1,12 @@
-//! What every loop runs on. Nothing here knows about nodes.
+//! What every loop runs on. Nothing here decides anything about nodes.
 //!
 //! - [`reconciler`] drives a loop, and [`jobs`] runs its slow steps beside it, a `lane` for each. `share` bounds their cost.
+//! - `agenda` tells a loop which machines to look at.
 //! - [`api`] reads and writes objects, [`events`] publishes Events, and `loop_metrics` counts.
 //! - [`clock`] and [`ids`] are the only sources of time and chance.
 //! - [`leader`] decides which replica acts, and [`server`] answers probes and scrapes.
 
+pub(crate) mod agenda;
 pub mod api;
 pub mod clock;
 pub mod events;

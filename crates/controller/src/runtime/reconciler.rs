@@ -1,4 +1,4 @@
-//! The one shape that all loops have: look at the whole cache, do what is due, sleep until something changes.
+//! The one shape that all loops have: look at the cache, do what is due, sleep until something changes.
 
 use std::{sync::Arc, time::Duration};
 

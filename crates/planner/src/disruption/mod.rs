@@ -7,12 +7,15 @@
 //! - `protection`: the pods that must not be evicted.
 //! - `budgets`: how many nodes each pool, and how many pods each PodDisruptionBudget, may lose now.
 //! - `trial`: one removal, tried.
+//! - `lifetimes` and `payback`: how long pods live, and whether that is long enough for a move to pay.
 //! - `search`: which removals to try.
 //! - `stages`: moves that are too large for a budget.
 //! - `rehearsal`: repeats all that on a copy of the snapshot until nothing is left to gain.
 
 mod budgets;
 mod candidates;
+mod lifetimes;
+mod payback;
 mod protection;
 mod rehearsal;
 mod search;
@@ -33,6 +36,7 @@ use tenon_model::{Machine, ObjectKey, Price, Snapshot};
 use self::stages::Stages;
 pub use self::{
     budgets::{Allowances, allowances},
+    lifetimes::{Lifetime, Lifetimes},
     protection::{Protection, why_pod_stays},
     rehearsal::{Rehearsal, apply, rehearse},
     stages::awaiting,

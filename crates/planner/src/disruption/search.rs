@@ -14,6 +14,7 @@ use tenon_model::Pod;
 use super::{
     Allowances, Decision, Move, Reason, Settings, Stay, View,
     candidates::{self, Candidate},
+    payback::Payback,
     protection::uses_accelerator,
     stages::{MOST_STAGES, Stages, moves_in_any_order},
     trial::{PoolTotals, Success, Target, Trial, eviction_cost, removal},
@@ -41,6 +42,7 @@ struct Search<'s, 'a> {
     shortlist: std::cell::OnceCell<SiteSet>,
     /// The hosts that a move removes or sends pods to.
     spoken_for: SiteSet,
+    payback: Payback<'s, 'a>,
     decision: &'s mut Decision,
 }
 
@@ -68,9 +70,17 @@ pub(super) fn run<'a>(
     let refs: FxHashMap<*const Pod, PodRef> =
         scene.pods().map(|pod| (std::ptr::from_ref(scene.pod(pod)), pod)).collect();
 
-    let spoken_for = scene.sites.none();
-    let mut search =
-        Search { scene: &scene, settings, state, allowances, shortlist: Default::default(), spoken_for, decision };
+    let (spoken_for, payback) = (scene.sites.none(), Payback::new(&scene, settings.now));
+    let mut search = Search {
+        scene: &scene,
+        settings,
+        state,
+        allowances,
+        shortlist: Default::default(),
+        spoken_for,
+        payback,
+        decision,
+    };
     search.make_room_for(waiting.iter().filter_map(|&pod| refs.get(&std::ptr::from_ref(pod)).copied()));
     let targets = search.locate(candidates, &refs);
     let with_reason = |reason| targets.iter().filter(move |target| target.candidate.reason == reason);
@@ -302,13 +312,22 @@ impl<'a> Search<'_, 'a> {
             }
             let steps = (even_share + bonus / 4).min(STEPS_PER_TRIAL);
             bonus -= steps.saturating_sub(even_share);
-            match (Trial { at_once: now.len(), ..self.trial(set, steps) })
-                .consolidate(totals.get(pool).copied().unwrap_or_default())
-            {
+            let trial = Trial { at_once: now.len(), ..self.trial(set, steps) };
+            let outcome = trial.consolidate(totals.get(pool).copied().unwrap_or_default());
+            match outcome.and_then(|success| self.check_payback(set, success)) {
                 Ok(success) => self.accept(set, success),
                 Err(stay) if set.len() == 1 => drop(self.decision.stays.insert(set[0].candidate.name.to_owned(), stay)),
                 Err(_) => {}
             }
+        }
+    }
+
+    fn check_payback(&mut self, targets: &[&Target<'a>], success: Success) -> Result<Success, Stay> {
+        let (scene, shortlist) = (self.scene, self.shortlist.get_or_init(|| self.scene.shortlist()));
+        let worth = || targets.iter().flat_map(|it| &it.pods).map(|pod| scene.worth(pod.group, shortlist)).sum();
+        match self.payback.is_likely(targets, &success.made, worth) {
+            true => Ok(success),
+            false => Err(Stay::ShortLived(success.made.saving())),
         }
     }
 

@@ -50,6 +50,8 @@ pub enum Stay {
     SpotDiversity { found: usize, wanted: usize },
     #[error("the saving of {0} an hour is too small for the pods that it would evict, under the policy Balanced")]
     Unbalanced(Price),
+    #[error("pods of its NodePool mostly end too soon for a saving of {0} an hour to pay for evicting them")]
+    ShortLived(Price),
 }
 
 impl Stay {
@@ -69,7 +71,8 @@ impl Stay {
             | Self::Stranded { .. }
             | Self::NoSaving(_)
             | Self::SpotDiversity { .. }
-            | Self::Unbalanced(_) => "Unconsolidatable",
+            | Self::Unbalanced(_)
+            | Self::ShortLived(_) => "Unconsolidatable",
         }
     }
 }

@@ -14,14 +14,15 @@ use tenon_model::{Machine, Node, NodeClaim, Pod};
 use super::{Deadlines, Ending, Inspector};
 use crate::{
     launch::Record,
-    machine::{has_finalizer, is_work},
+    machine::{has_finalizer, is_shown, is_work},
     time::elapsed,
 };
 
 /// On a NodeClaim, once its instance carries the names of the claim and the node.
 pub const TAGGED: &str = "karpenter.k8s.aws/tagged";
+const REMIND_EVERY: Duration = Duration::from_mins(2);
 
-/// What has been seen of the Nodes that have a NodeClaim's provider id.
+/// What has been seen of the Nodes that have a NodeClaim's provider id. It counts only until the NodeClaim has registered.
 #[derive(Clone, Copy, Debug, Default)]
 pub struct Sighting {
     pub nodes: usize,
@@ -33,8 +34,11 @@ pub struct Sighting {
 pub enum Step {
     /// Nothing is due until something changes.
     Rest,
-    /// Nothing is due, but a deadline is running.
-    Wait,
+    /// Nothing is due for `left`. The warning is on the NodeClaim already, and is worth repeating as an Event.
+    Wait {
+        left: Duration,
+        warning: Option<Condition>,
+    },
     Register,
     Initialize,
     Tag,
@@ -108,8 +112,9 @@ pub fn time_since(claim: &NodeClaim, stage: &str, now: Timestamp) -> Duration {
 }
 
 fn await_launch(claim: &NodeClaim, deadline: Duration, now: Timestamp) -> Step {
-    if time_since(claim, LAUNCHED, now) < deadline {
-        return Step::Wait;
+    let waited = time_since(claim, LAUNCHED, now);
+    if waited < deadline {
+        return wait(deadline - waited);
     }
     let last = claim.condition(LAUNCHED).map_or("no attempt was finished", |condition| &condition.message);
     let overdue = format!("no instance after {}: ", spell(deadline));
@@ -120,13 +125,14 @@ fn await_launch(claim: &NodeClaim, deadline: Duration, now: Timestamp) -> Step {
 fn await_node(claim: &NodeClaim, twins: usize, deadline: Duration, now: Timestamp) -> Step {
     let waited = time_since(claim, LAUNCHED, now);
     if twins <= 1 {
-        return if waited < Deadlines::patience(deadline) { Step::Wait } else { Step::Diagnose };
+        let patience = Deadlines::patience(deadline);
+        return if waited < patience { wait(patience - waited) } else { Step::Diagnose };
     }
     let id = claim.provider_id().unwrap_or_default();
     let message = format!("{twins} Nodes have the provider id {id}; delete those that no kubelet keeps Ready");
     let condition = Condition::failed(REGISTERED, "MultipleNodesFound", message);
     if waited < deadline {
-        report(claim, condition, true)
+        report(claim, condition, true, deadline - waited)
     } else {
         Step::GiveUp(Ending::fruitless(condition, "registration_timeout"))
     }
@@ -143,8 +149,9 @@ fn await_devices(
     let Some(gap) = inspector.gap(claim, node, pods) else { return Step::Initialize };
     let waited = time_since(claim, REGISTERED, now);
     if waited < deadline {
-        let warn = waited >= Deadlines::patience(deadline);
-        return report(claim, Condition::unknown(INITIALIZED, gap.reason, gap.message), warn);
+        let patience = Deadlines::patience(deadline);
+        let (warn, end) = if waited < patience { (false, patience) } else { (true, deadline) };
+        return report(claim, Condition::unknown(INITIALIZED, gap.reason, gap.message), warn, end - waited);
     }
     let overdue = |outcome: &str| {
         let message = format!("not initialized after {}{outcome}: {}", spell(deadline), gap.message);
@@ -154,16 +161,20 @@ fn await_devices(
         return Step::GiveUp(Ending::fruitless(overdue(""), "initialization_timeout"));
     }
     let kept = overdue(", but kept because work runs on it, and counted for what it really has");
-    if is_shown(claim, &kept) { Step::Wait } else { Step::Keep(kept) }
+    if is_shown(claim, &kept) { Step::Rest } else { Step::Keep(kept) }
 }
 
-fn report(claim: &NodeClaim, condition: Condition, warn: bool) -> Step {
-    if warn || !is_shown(claim, &condition) { Step::Report { condition, warn } } else { Step::Wait }
+fn wait(left: Duration) -> Step {
+    Step::Wait { left, warning: None }
 }
 
-fn is_shown(claim: &NodeClaim, new: &Condition) -> bool {
-    let old = claim.condition(&new.type_);
-    old.is_some_and(|old| (old.status, &old.reason, &old.message) == (new.status, &new.reason, &new.message))
+fn report(claim: &NodeClaim, condition: Condition, warn: bool, left: Duration) -> Step {
+    match is_shown(claim, &condition) {
+        true => {
+            Step::Wait { left: if warn { left.min(REMIND_EVERY) } else { left }, warning: warn.then_some(condition) }
+        }
+        false => Step::Report { condition, warn },
+    }
 }
 
 #[cfg(test)]
@@ -191,6 +202,8 @@ mod tests {
             Step::GiveUp(ending) => format!("give up: {}", ending.condition.reason),
             Step::Keep(condition) => format!("keep: {}", condition.reason),
             Step::Report { condition, warn } => format!("{}: {}", if warn { "warn" } else { "note" }, condition.reason),
+            Step::Wait { left, warning: None } => format!("wait {left:?}"),
+            Step::Wait { left, warning: Some(warning) } => format!("wait {left:?}: {}", warning.reason),
             step => format!("{step:?}"),
         }
     }
@@ -201,9 +214,9 @@ mod tests {
         let ready = || Some(json!({}));
         let not_ready = || Some(json!({"status": {"conditions": []}}));
         for (claim, node, work, second, expected) in [
-            (json!({}), None, false, 299, "Wait"),
+            (json!({}), None, false, 299, "wait 1s"),
             (json!({}), None, false, 300, "give up: LaunchTimeout"),
-            (launched(), None, false, 219, "Wait"),
+            (launched(), None, false, 210, "wait 10s"),
             (launched(), None, false, 220, "Diagnose"),
             (launched(), not_ready(), false, 9999, "Register"),
             (registered(), not_ready(), false, 201, "note: NodeNotReady"),
@@ -215,6 +228,18 @@ mod tests {
         ] {
             assert_eq!(reason(step(claim, node, work, second)), expected, "at {second} s");
         }
+    }
+
+    #[test]
+    fn what_is_shown_already_waits_for_the_next_moment_that_matters() {
+        let not_ready = || Some(json!({"status": {"conditions": []}}));
+        let mut claim = passed(&[LAUNCHED, REGISTERED], 200);
+        let Step::Report { condition, .. } = step(claim.clone(), not_ready(), false, 201) else { panic!("no report") };
+        claim["status"]["conditions"].as_array_mut().unwrap().push(json!(condition));
+        assert_eq!(
+            [202, 320, 1090].map(|second| reason(step(claim.clone(), not_ready(), false, second))),
+            ["wait 118s", "wait 120s: NodeNotReady", "wait 10s: NodeNotReady"]
+        );
     }
 
     #[test]

@@ -12,10 +12,10 @@ use crate::purpose::Purpose;
 
 /// The first resource or driver of which the node has less than its pods need.
 pub(super) fn missing(inspector: &Inspector, claim: &NodeClaim, node: &Node, pods: &[Arc<Pod>]) -> Option<Gap> {
-    let Inspector { snapshot, catalog, predictor } = inspector;
+    let Inspector { snapshot, catalog, .. } = inspector;
     let class = snapshot.node_classes.get(claim.class_name()).map(|class| &class.object);
     let kind = class.zip(claim.label(keys::INSTANCE_TYPE)).and_then(|(class, name)| catalog.instance_type(class, name));
-    let missing = predictor.missing(claim, node, kind.as_ref(), &needed(claim)).into_iter().next()?;
+    let missing = inspector.predictor().missing(claim, node, kind.as_ref(), &needed(claim)).into_iter().next()?;
     let (reason, name) = match &missing {
         Missing::Devices { driver, .. } => ("DRADriverPoolsNotPublished", driver),
         Missing::Resource { name, .. } => ("ResourceNotRegistered", name),

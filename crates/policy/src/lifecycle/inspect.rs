@@ -1,6 +1,6 @@
 //! A node is initialized when it can run what it was bought for.
 
-use std::sync::Arc;
+use std::{cell::OnceCell, sync::Arc};
 
 use itertools::Itertools;
 use tenon_api::{Condition, keys, nodeclaim::CONSISTENT_STATE_FOUND};
@@ -29,12 +29,16 @@ impl Gap {
 pub struct Inspector<'a> {
     pub(super) snapshot: &'a Snapshot,
     pub(super) catalog: &'a Catalog,
-    pub(super) predictor: Predictor<'a>,
+    predictor: OnceCell<Predictor<'a>>,
 }
 
 impl<'a> Inspector<'a> {
     pub fn new(snapshot: &'a Snapshot, catalog: &'a Catalog) -> Self {
-        Self { snapshot, catalog, predictor: Predictor::new(snapshot, catalog) }
+        Self { snapshot, catalog, predictor: OnceCell::new() }
+    }
+
+    pub(super) fn predictor(&self) -> &Predictor<'a> {
+        self.predictor.get_or_init(|| Predictor::new(self.snapshot, self.catalog))
     }
 
     /// `pods` are those on the node. A taint can be why a driver is missing, so devices are asked about before

@@ -12,9 +12,9 @@ use tenon_planner::{
 
 use super::{
     Cause,
+    activity::Activity,
     drift::Attachments,
     judge::{Ruling, judge},
-    marks::Activity,
     moves::planner_settings,
     review::{Inputs, review},
 };

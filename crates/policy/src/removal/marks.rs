@@ -1,11 +1,5 @@
 //! What is written on a NodeClaim for disruption to go by: drift, how long its pods have been still, and ill health.
 
-use std::{
-    collections::HashMap,
-    hash::{DefaultHasher, Hash, Hasher},
-    sync::Arc,
-};
-
 use jiff::Timestamp;
 use k8s_openapi::apimachinery::pkg::apis::meta::v1::Time;
 use kube::ResourceExt;
@@ -13,7 +7,7 @@ use tenon_api::{
     self as api, Condition, ConditionStatus, keys,
     nodeclaim::{CONSOLIDATABLE, DRIFTED, INITIALIZED},
 };
-use tenon_model::{NodeClaim, NodePool, Pod};
+use tenon_model::{NodeClaim, NodePool};
 
 use super::{drift::Verdict, health::Fault};
 use crate::{
@@ -105,61 +99,10 @@ impl Marks {
     }
 }
 
-/// When the pods of each node last changed. A pod that has left leaves no time behind, so this goes by watching.
-#[derive(Default)]
-pub struct Activity(HashMap<String, (u64, Option<Timestamp>)>);
-
-impl Activity {
-    pub fn observe(&mut self, node: &str, pods: &[Arc<Pod>], now: Timestamp) -> Option<Timestamp> {
-        let work = || pods.iter().filter(|pod| pod.is_active() && !pod.belongs_to_node());
-        let digest = work().fold(0, |digest, pod| {
-            let mut hasher = DefaultHasher::new();
-            (&pod.key, &pod.uid).hash(&mut hasher);
-            digest ^ hasher.finish()
-        });
-        let first_sight = || (digest, work().filter_map(|pod| pod.bound_at).max());
-        let seen = self.0.entry(node.to_owned()).or_insert_with(first_sight);
-        if seen.0 != digest {
-            *seen = (digest, Some(whole_seconds(now)));
-        }
-        seen.1
-    }
-
-    pub fn retain(&mut self, exists: impl Fn(&str) -> bool) {
-        self.0.retain(|node, _| exists(node));
-    }
-}
-
 #[cfg(test)]
 mod tests {
-    use serde_json::json;
-
     use super::*;
-    use crate::testing::{at, claim, passed, pod, pool};
-
-    #[test]
-    fn a_node_is_consolidatable_once_its_own_pods_have_been_still_for_long_enough() {
-        let pool = pool("pool", json!({"spec": {"disruption": {"consolidateAfter": "30s"}}}));
-        let claim = claim("c", passed(&[INITIALIZED], 0));
-        let owner =
-            json!([{"apiVersion": "apps/v1", "kind": "DaemonSet", "name": "d", "uid": "d", "controller": true}]);
-        let (work, daemon) = (
-            Arc::new(pod("work", json!({}))),
-            Arc::new(pod("daemon", json!({"metadata": {"ownerReferences": owner}}))),
-        );
-        let (mut activity, mut marks) = (Activity::default(), Marks::on(&claim));
-        for (second, pods, expected) in [
-            (29, vec![], false),
-            (30, vec![], true),
-            (40, vec![work.clone()], false),
-            (70, vec![work, daemon.clone()], true),
-            (80, vec![daemon], false),
-            (110, vec![], true),
-        ] {
-            marks.set_activity(&claim, Some(&pool), activity.observe("n", &pods, at(second)), at(second));
-            assert_eq!(marks.consolidatable, expected, "at {second}");
-        }
-    }
+    use crate::testing::{at, claim, passed};
 
     #[test]
     fn marks_read_back_as_written_and_an_unknown_verdict_changes_nothing() {

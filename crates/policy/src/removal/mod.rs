@@ -10,6 +10,7 @@
 //! [`closing`] is how a Node is cordoned and opened, for whatever reason. An [`assessment`] is steps 1 to 3 without
 //! a controller.
 
+pub mod activity;
 pub mod assessment;
 pub mod closing;
 pub mod drain;

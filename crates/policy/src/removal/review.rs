@@ -18,9 +18,10 @@ use tenon_planner::{disruption::why_pod_stays, gang::static_pools};
 
 use super::{
     Cause, Wish,
+    activity::Activity,
     drift::{Attachments, Standard},
     health::{Examiner, Fault},
-    marks::{Activity, Marks},
+    marks::Marks,
     notices::Notices,
     reboot,
 };
@@ -69,7 +70,7 @@ pub fn review<'a>(inputs: &Inputs<'a, '_>, activity: &mut Activity) -> Reviews<'
         snapshot.node_pools.iter().map(|(name, pool)| (name.as_str(), standard(pool))).collect();
     let examiner = gates.node_repair.then(|| Examiner::new(snapshot, catalog));
     let surplus = if gates.static_capacity { surplus(inputs) } else { BTreeSet::new() };
-    activity.retain(|node| snapshot.nodes.contains_key(node));
+    activity.prune(snapshot);
 
     let mut reviews = Reviews { all: Vec::new(), health: BTreeMap::new(), alarm: Alarm::at(now) };
     for machine in snapshot.machines() {
@@ -92,7 +93,7 @@ pub fn review<'a>(inputs: &Inputs<'a, '_>, activity: &mut Activity) -> Reviews<'
             marks.set_drift(standard.judge(claim, machine, instance.as_deref(), now));
         }
         marks.set_health(fault.as_ref(), reboot::succeeded_at(claim), now);
-        let last_pod_event = machine.node.and_then(|node| activity.observe(&node.name, pods, now));
+        let last_pod_event = activity.observe(snapshot, &machine, now);
         alarm.has_passed(marks.set_activity(claim, pool, last_pod_event, now));
 
         let wishes = [

@@ -156,6 +156,47 @@ fn services_come_back_from_on_demand_and_from_a_lighter_pool_when_a_shortage_end
     }
 }
 
+/// Two pods share a node that is made for two, and one of them ends. Tells how long the other is left there.
+fn time_until_the_survivor_moves(sim: &Sim) -> Duration {
+    let half = |name| deployment(&pod(name, json!({"cpu": "5"})), 1);
+    sim.apply_all(&[
+        half("survivor"),
+        merged(
+            half("neighbour"),
+            json!({"spec": {"template": {"spec": {"nodeSelector": {
+                "node.kubernetes.io/instance-type": "m6i.4xlarge",
+            }}}}}),
+        ),
+    ]);
+    let node = sim.wait_ready("neighbour", 1).remove(0);
+    assert_eq!(sim.wait_ready("survivor", 1)[0].name(), node.name());
+    sim.delete("Deployment", "neighbour");
+    let start = sim.now();
+    sim.wait("the move", days(1), || sim.find("Node", node.name()).is_none());
+    sim.since(start)
+}
+
+#[test]
+fn where_pods_end_soon_a_small_saving_waits_until_the_pod_has_outlived_them() {
+    let [without, with] = ["false", "true"].map(|is_on| {
+        let sim = Sim::new();
+        let pool = consolidating(pool("cpu", &["m6i.2xlarge", "m6i.4xlarge"]));
+        sim.apply(&annotated(pool, "tenon.sh/close-costly-nodes", is_on));
+        for round in 0..5 {
+            let name = format!("brief-{round}");
+            sim.apply(&deployment(&pod(&name, json!({"cpu": "100m"})), 20));
+            sim.wait_ready(&name, 20);
+            sim.advance(minutes(20));
+            sim.delete("Deployment", &name);
+        }
+        sim.advance(minutes(20));
+        // What has been seen outlasts the process.
+        sim.kill();
+        time_until_the_survivor_moves(&sim)
+    });
+    assert!(without < minutes(12) && with > minutes(20) && with < hours(1), "{without:?} and {with:?}");
+}
+
 #[test]
 fn pods_with_spreads_and_anti_affinity_bind_on_the_first_plans_nodes_and_stay() {
     let sim = Sim::new();

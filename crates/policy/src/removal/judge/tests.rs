@@ -8,7 +8,7 @@ use tenon_model::{PodBudget, Stored};
 use super::*;
 use crate::{
     removal::{
-        marks::Activity,
+        activity::Activity,
         review::{Inputs, review},
     },
     testing::{at, claim, merged, node, passed, pod, pool},
