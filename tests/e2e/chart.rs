@@ -66,6 +66,17 @@ fn karpenters_place_for_the_reboot_gate_works_too() {
 }
 
 #[test]
+fn the_right_to_the_lease_follows_its_name_and_namespace() {
+    let values = "controller.env[0].name=LEADER_ELECTION_NAMESPACE,controller.env[0].value=locks,\
+                  controller.env[1].name=LEADER_ELECTION_NAME,controller.env[1].value=ours";
+    let objects = documents(&template(values).success());
+    let in_locks = |kind| objects.iter().find(|it| it["kind"] == kind && it["metadata"]["namespace"] == "locks");
+    let (role, binding) = (in_locks("Role").unwrap(), in_locks("RoleBinding").unwrap());
+    assert_eq!(role["rules"][1]["resourceNames"], json!(["ours"]));
+    assert_eq!(binding.text("/roleRef/name"), role.name());
+}
+
+#[test]
 fn every_variable_that_the_chart_sets_is_one_that_the_binary_reads() {
     let values = "settings.clusterEndpoint=https://example.com,settings.clusterCABundle=x,settings.interruptionQueue=q,\
                   settings.ignoreDRARequests=true,settings.devicePluginConfigMap=gpu/plugin";

@@ -126,9 +126,15 @@ rules:
 ---
 {{ include "tenon.binding" (dict "root" . "kind" "ClusterRole" "clusterWide" true) }}
 ---
+{{- $lease := "karpenter-leader-election" }}
+{{- $election := dict "root" . "kind" "Role" }}
+{{- range .Values.controller.env }}
+{{- if and (eq .name "LEADER_ELECTION_NAME") .value }}{{ $lease = .value }}{{ end }}
+{{- if and (eq .name "LEADER_ELECTION_NAMESPACE") .value }}{{ $_ := set $election "namespace" .value }}{{ end }}
+{{- end }}
 apiVersion: rbac.authorization.k8s.io/v1
 kind: Role
-{{ include "tenon.metadata" (dict "root" .) }}
+{{ include "tenon.metadata" $election }}
 rules:
   # RBAC cannot limit `create` by name.
   - apiGroups: [coordination.k8s.io]
@@ -136,14 +142,10 @@ rules:
     verbs: [create]
   - apiGroups: [coordination.k8s.io]
     resources: [leases]
-    {{- $lease := "karpenter-leader-election" }}
-    {{- range .Values.controller.env }}
-    {{- if and (eq .name "LEADER_ELECTION_NAME") .value }}{{ $lease = .value }}{{ end }}
-    {{- end }}
     resourceNames: [{{ $lease | quote }}]
     verbs: [get, update]
 ---
-{{ include "tenon.binding" (dict "root" . "kind" "Role") }}
+{{ include "tenon.binding" $election }}
 ---
 {{- $dns := dict "root" . "kind" "Role" "name" (printf "%s-dns" (include "tenon.fullname" .)) "namespace" "kube-system" }}
 apiVersion: rbac.authorization.k8s.io/v1
