@@ -1,18 +1,13 @@
 //! The controller's memory, latency and idle cost on the test bed. Linux only, as it reads `/proc`.
 //!
-//! Arguments name the rows to run (`memory`, `latency`, `idle`, `cache`); the default is all.
+//! Arguments name the rows to run (`memory`, `latency`, `idle`); the default is all.
 //! `TENON_BENCH_SCALE=0.1` shrinks every row, for a quick check that they work. `TENON_BINARY` names another build.
 
 #![allow(clippy::unwrap_used, clippy::expect_used, clippy::panic)]
 
 use std::time::{Duration, Instant};
 
-use tenon_controller::cache::Cache;
 use tenon_testbed::{Boot, ControlPlaneOptions, Driver, Object, Setup, Value, documents, eventually_within, json};
-
-/// The binary's own, since the row `cache` measures this process.
-#[global_allocator]
-static ALLOCATOR: mimalloc::MiMalloc = mimalloc::MiMalloc;
 
 const PATIENCE: Duration = Duration::from_secs(1800);
 const PLATFORM: &str = include_str!("../tests/workloads/platform.yaml");
@@ -25,10 +20,6 @@ async fn main() {
         return;
     }
     let wanted = |row: &str| arguments.len() == 1 || arguments.iter().any(|argument| argument == row);
-    // First, because it measures this very process.
-    if wanted("cache") {
-        cache(scaled(5_000));
-    }
     if wanted("latency") {
         latency(scaled(30)).await;
     }
@@ -165,64 +156,8 @@ async fn idle(nodes: usize, window: Duration) {
     }
 }
 
-/// Feeds the controller's cache what watches would bring: per node a Node, its NodeClaim and 30 running pods.
-fn cache(nodes: usize) {
-    let (cache, deployments) = (Cache::default(), deployments());
-    for number in 0..nodes {
-        let (node, claim) = machine(number);
-        cache.observe("Node", &node.to_string());
-        cache.observe("NodeClaim", &claim.to_string());
-        for index in number * 30..(number + 1) * 30 {
-            // Thirty replicas to a ReplicaSet, on thirty nodes.
-            let workload = index % nodes;
-            let pod = running_pod(index, workload, &deployments[workload % deployments.len()], node.name());
-            cache.observe("Pod", &pod.to_string());
-        }
-    }
-    let snapshot = cache.snapshot();
-    assert_eq!((snapshot.node_claims.len(), snapshot.unusable.len()), (nodes, 0));
-    let (nodes, pods, peak) = (snapshot.nodes.len(), snapshot.pods.len(), status_mib(std::process::id(), "VmHWM:"));
-    println!("{nodes} nodes and {pods} pods as watch events: peak memory {peak:.0} MiB");
-}
-
 fn uid(number: usize) -> String {
     format!("00000000-0000-4000-8000-{number:012x}")
-}
-
-fn conditions(kinds: &[&str]) -> Value {
-    let since = "2026-01-01T00:00:00Z";
-    let met =
-        |kind| json!({"type": kind, "status": "True", "reason": kind, "message": "", "lastTransitionTime": since});
-    kinds.iter().map(met).collect()
-}
-
-fn machine(number: usize) -> (Value, Value) {
-    let (name, provider_id) = (format!("ip-10-0-{number}.ec2.internal"), format!("aws:///us-east-1a/i-{number:017x}"));
-    let mut labels = json!({"karpenter.sh/nodepool": "cpu", "kubernetes.io/hostname": name});
-    // About as many as a node on EKS has.
-    for index in 0..35 {
-        labels[format!("karpenter.k8s.aws/instance-property-{index}")] = json!("some-value");
-    }
-    let resources = json!({"cpu": "63770m", "memory": "240Gi", "pods": "737", "ephemeral-storage": "17Gi"});
-    let node = json!({
-        "metadata": {"name": name, "uid": uid(number), "resourceVersion": "1", "labels": labels},
-        "spec": {"providerID": provider_id},
-        "status": {"capacity": resources, "allocatable": resources, "conditions": conditions(&["Ready"])},
-    });
-    let types: Vec<_> = (0..10).map(|size| format!("m6a.{size}xlarge")).collect();
-    let claim = json!({
-        "apiVersion": "karpenter.sh/v1", "kind": "NodeClaim",
-        "metadata": {"name": format!("cpu-{number}"), "uid": uid(number), "resourceVersion": "1", "labels": labels},
-        "spec": {
-            "nodeClassRef": {"group": "karpenter.k8s.aws", "kind": "EC2NodeClass", "name": "default"},
-            "requirements": [{"key": "node.kubernetes.io/instance-type", "operator": "In", "values": types}],
-        },
-        "status": {
-            "providerID": provider_id, "nodeName": name, "capacity": resources, "allocatable": resources,
-            "conditions": conditions(&["Launched", "Registered", "Initialized", "Ready"]),
-        },
-    });
-    (node, claim)
 }
 
 fn replica(number: usize, workload: usize, deployment: &Value) -> Value {
@@ -233,13 +168,4 @@ fn replica(number: usize, workload: usize, deployment: &Value) -> Value {
         "ownerReferences": [{"apiVersion": "apps/v1", "kind": "ReplicaSet", "name": owner, "uid": uid(workload)}],
     });
     json!({"apiVersion": "v1", "kind": "Pod", "metadata": metadata, "spec": deployment["spec"]["template"]["spec"]})
-}
-
-fn running_pod(number: usize, workload: usize, deployment: &Value, node: &str) -> Value {
-    let mut pod = replica(number, workload, deployment);
-    pod["metadata"]["namespace"] = json!(format!("team-{}", workload % 100));
-    pod["metadata"]["uid"] = json!(uid(number));
-    pod["spec"]["nodeName"] = json!(node);
-    pod["status"] = json!({"phase": "Running", "conditions": conditions(&["PodScheduled", "Ready"])});
-    pod
 }

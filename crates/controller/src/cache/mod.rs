@@ -175,7 +175,8 @@ impl Cache {
     }
 
     /// Takes in an object as a watch would.
-    pub fn observe(&self, kind: &str, json: &str) {
+    #[cfg(test)]
+    pub(crate) fn observe(&self, kind: &str, json: &str) {
         self.take_in(kind, json, Origin::Watch);
     }
 
