@@ -32,6 +32,13 @@ pub struct InstanceType {
     pub unpriced: Vec<Offering>,
 }
 
+impl InstanceType {
+    /// With or without a price, those without last.
+    pub fn all_offerings(&self) -> impl Iterator<Item = &Offering> {
+        self.offerings.iter().chain(&self.unpriced)
+    }
+}
+
 /// One way to buy a type.
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub struct Offering {

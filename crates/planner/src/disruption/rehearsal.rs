@@ -100,7 +100,7 @@ fn add_node(snapshot: &mut Snapshot, catalog: &Catalog, planned: &NewNode, name:
     let choice = &planned.choice;
     let instance_type =
         catalog.instance_type(&snapshot.node_classes.get(pool.class_name())?.object, &choice.instance_type)?;
-    let offering = instance_type.offerings.iter().chain(&instance_type.unpriced).find(|offering| {
+    let offering = instance_type.all_offerings().find(|offering| {
         offering.zone == choice.zone
             && offering.capacity_type == choice.capacity_type
             && offering.reservation.as_ref().map(|held| &held.id) == choice.reservation.as_ref()

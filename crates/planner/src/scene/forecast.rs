@@ -119,7 +119,7 @@ fn likely_purchase<'t>(
         kind.requests.iter().all(|(name, amount)| is_optional(name) || amount <= known.allocatable.get(name))
     };
     (types.iter().filter(|known| admits(&known.labels) && fits(known)))
-        .flat_map(|known| known.offerings.iter().chain(&known.unpriced).map(move |offering| (known, offering)))
+        .flat_map(|known| known.all_offerings().map(move |offering| (known, offering)))
         .filter(|(_, offering)| admits(&offering.labels()))
         .min_by_key(|(_, offering)| (!offering.available, offering.capacity_type, offering.price))
         .map(|(known, offering)| (known, Some(offering)))

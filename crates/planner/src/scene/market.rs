@@ -206,7 +206,7 @@ impl Builds {
         }
         let mut allocatable = instance_type.allocatable.clone();
         allocatable.override_with(&setup.resources);
-        let ways = instance_type.offerings.iter().chain(&instance_type.unpriced).map(|it| self.way_of(it)).collect();
+        let ways = instance_type.all_offerings().map(|it| self.way_of(it)).collect();
         let build = Rc::new(Build { instance_type: Rc::clone(instance_type), setup, allocatable, ways });
         self.last.insert(key, Rc::clone(&build));
         build
@@ -281,7 +281,7 @@ impl<'a, 'b> Shelf<'a, 'b> {
         if !offers.is_empty() {
             return Ok(offers);
         }
-        let mut offerings = allowed.iter().flat_map(|known| known.offerings.iter().chain(&known.unpriced));
+        let mut offerings = allowed.iter().flat_map(|known| known.all_offerings());
         Err(match allowed.first() {
             Some(first) if offerings.any(|offering| self.on_offering.matches(&offering.labels())) => {
                 format!("no type that it allows, such as {}, has a known price; a NodeOverlay can give one", first.name)
@@ -301,9 +301,7 @@ impl<'a, 'b> Shelf<'a, 'b> {
         {
             let build = self.builds.of(instance_type, nth, setup);
             self.allow_new_ways(flavor);
-            for (offering, &way, position) in
-                izip!(instance_type.offerings.iter().chain(&instance_type.unpriced), &build.ways, 0..)
-            {
+            for (offering, &way, position) in izip!(instance_type.all_offerings(), &build.ways, 0..) {
                 let Some(purchase) = self.purchases[way].clone().filter(|_| offering.serves_tenancy(dedicated)) else {
                     continue;
                 };

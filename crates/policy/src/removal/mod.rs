@@ -7,8 +7,8 @@
 //! 3. [`moves`] asks the planner for the replacements, and for consolidation. A move in flight has a [`record`].
 //! 4. [`drain`] says which pods leave a node, and when. [`reboot`] follows a reboot.
 //!
-//! [`closing`] is how a Node is cordoned and opened, for whatever reason. An [`assessment`] is steps 1 to 3 without
-//! a controller.
+//! [`closing`] is how a Node is cordoned and opened, for whatever reason. [`activity`] sees pods come and go. An
+//! [`assessment`] is steps 1 to 3 without a controller.
 
 pub mod activity;
 pub mod assessment;

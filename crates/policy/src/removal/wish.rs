@@ -41,6 +41,11 @@ pub enum Cause {
 }
 
 impl Cause {
+    /// Whether its deadline, if any, is a date that was set before Tenon closed the node.
+    pub(super) fn is_dated(self) -> bool {
+        matches!(self, Self::Age | Self::Maintenance)
+    }
+
     /// The budget of the pool that paces it.
     pub(super) fn budget(self) -> Option<Reason> {
         match self {

@@ -54,7 +54,7 @@ impl Case<'_> {
 
     /// Whether its node is closed whatever the budgets say, even where another of its wishes has the ruling.
     fn is_beyond_budgets(&self) -> bool {
-        let is_timed = |wish: &Wish| wish.deadline.is_some() && matches!(wish.cause, Cause::Age | Cause::Maintenance);
+        let is_timed = |wish: &Wish| wish.deadline.is_some() && wish.cause.is_dated();
         self.review.wishes.iter().any(is_timed)
             || matches!(&self.ruling, Some(Ruling::Wait { wish, .. }) if wish.cause.budget().is_none())
     }

@@ -75,11 +75,6 @@ impl Ruling {
         }
     }
 
-    /// Whether its deadline, if any, runs only because Tenon has closed the node.
-    fn is_on_its_own_clock(&self) -> bool {
-        !matches!(self.wish().cause, Cause::Age | Cause::Maintenance)
-    }
-
     /// Of several rulings for one node, the one that goes furthest holds.
     fn reach(&self) -> impl Ord + use<> {
         let step = match self {
@@ -91,7 +86,7 @@ impl Ruling {
             Self::Remove(_) => 4,
         };
         let deadline = self.wish().deadline.unwrap_or(Timestamp::MAX);
-        (step, self.budget().is_none(), !self.is_on_its_own_clock(), std::cmp::Reverse(deadline))
+        (step, self.budget().is_none(), self.wish().cause.is_dated(), std::cmp::Reverse(deadline))
     }
 }
 
