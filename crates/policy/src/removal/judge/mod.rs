@@ -29,7 +29,7 @@ pub use self::{
     ruling::{Obstacle, Ruling, rule_at_once},
 };
 use super::{
-    Cause, Wish,
+    Wish,
     moves::Move,
     review::{Review, Reviews},
 };
