@@ -2,6 +2,7 @@
 
 use std::{
     collections::{BTreeMap, BTreeSet},
+    ops::Range,
     rc::Rc,
     sync::Arc,
 };
@@ -96,21 +97,24 @@ impl State {
 
     /// The open hosts that may have room for a pod of the group. Room only shrinks, so the search is made once.
     pub(crate) fn hosts_for(&self, scene: &Scene<'_>, group: &Group<'_>) -> SiteSet {
-        let has_room = |&site: &usize| {
-            let room = &self.first_room[(site - self.first_host) * self.dimensions..];
-            group.size.iter().zip(room).all(|(size, room)| size <= room)
-        };
+        let has_room =
+            |&site: &usize| group.size.iter().zip(&self.first_room[self.row(site)]).all(|(size, room)| size <= room);
         let find = || scene.sites.those(group.sites.difference(&scene.sites.all_offers).filter(has_room));
         group.roomy_hosts.get_or_init(find) & &self.open
     }
 
     pub(crate) fn room(&self, site: usize) -> &[i64] {
-        &self.room[(site - self.first_host) * self.dimensions..][..self.dimensions]
+        &self.room[self.row(site)]
+    }
+
+    fn row(&self, site: usize) -> Range<usize> {
+        let start = (site - self.first_host) * self.dimensions;
+        start..start + self.dimensions
     }
 
     /// Whether any pod has been placed on a host.
     pub(crate) fn has_newcomers(&self, site: usize) -> bool {
-        !self.first_room[(site - self.first_host) * self.dimensions..].starts_with(self.room(site))
+        self.first_room[self.row(site)] != *self.room(site)
     }
 
     pub(crate) fn tallies(&self, site: usize) -> &Tallies {
@@ -132,7 +136,8 @@ impl State {
     }
 
     pub(crate) fn take_room(&mut self, site: usize, size: &[i64]) {
-        consume(&mut self.room[(site - self.first_host) * self.dimensions..][..self.dimensions], size, 1);
+        let row = self.row(site);
+        consume(&mut self.room[row], size, 1);
     }
 
     pub(crate) fn take_devices(&mut self, site: usize, allocation: &tenon_dra::Allocation) {

@@ -172,6 +172,30 @@ impl Solver<'_, '_> {
 }
 
 fn pack_lots(scene: &Scene<'_>, lots: &[&mut Lot], tier: &SiteSet, limits: &[i64], effort: &Effort<'_>) -> Vec<Load> {
+    let (bins, tables) = bin_types(scene, lots, tier, effort.ceiling);
+    let (device_sets, tables): (Vec<DeviceSetId>, Vec<_>) = tables.into_iter().unzip();
+    let confirm = |table: usize, filling: &Filling| {
+        let mut need_counts = NeedCounts::new();
+        for &(lot, count) in filling.iter().filter(|_| table > 0) {
+            scene.groups[lots[lot].group]
+                .device_need
+                .into_iter()
+                .for_each(|device_need| *need_counts.entry(device_need).or_default() += count);
+        }
+        scene.device_needs.holds(device_sets[table], &need_counts)
+    };
+    let items = lots.iter().map(|lot| pack::Item { count: lot.pods.len() as u32, marks: lot.marks.clone() }).collect();
+    let ceiling = effort.ceiling.map_or(f64::INFINITY, Price::dollars);
+    pack::solve(Problem { items, bins, tables, limits: limits.to_vec(), confirm: &confirm, ceiling }, effort.steps)
+}
+
+/// The offers of a tier that the packer can tell apart, and the tables of sizes that they refer to.
+fn bin_types(
+    scene: &Scene<'_>,
+    lots: &[&mut Lot],
+    tier: &SiteSet,
+    ceiling: Option<Price>,
+) -> (Vec<BinType>, Vec<(DeviceSetId, SizeTable)>) {
     let sets: Vec<&Rc<SiteSet>> = lots.iter().map(|lot| &lot.offers).unique_by(|set| Rc::as_ptr(set)).collect();
     let lots_by_set = lots.iter().map(|lot| Rc::as_ptr(&lot.offers)).zip(0..).into_group_map();
     let mut candidates = scene.sites.none();
@@ -194,7 +218,7 @@ fn pack_lots(scene: &Scene<'_>, lots: &[&mut Lot], tier: &SiteSet, limits: &[i64
     let mut key = (0, None, Vec::new());
     let mut rooms = FxHashMap::<usize, Rc<[i64]>>::default();
     let mut bins = Vec::new();
-    for id in candidates.ones().filter(|&id| effort.ceiling.is_none_or(|ceiling| scene.offers()[id].price <= ceiling)) {
+    for id in candidates.ones().filter(|&id| ceiling.is_none_or(|ceiling| scene.offers()[id].price <= ceiling)) {
         let (offer, empty_node, node_id) = (&scene.offers()[id], scene.empty_nodes.of(id), scene.empty_nodes.id_of(id));
         let (pool, reservation, in_sets) = &mut key;
         (*pool, *reservation) = (offer.purchase.pool.index, offer.offering().reservation.as_ref().map(|it| &it.id));
@@ -232,21 +256,7 @@ fn pack_lots(scene: &Scene<'_>, lots: &[&mut Lot], tier: &SiteSet, limits: &[i64
             charges: scene.limits.charges(offer).collect(),
         });
     }
-
-    let (device_sets, tables): (Vec<DeviceSetId>, Vec<_>) = tables.into_iter().unzip();
-    let confirm = |table: usize, filling: &Filling| {
-        let mut need_counts = NeedCounts::new();
-        for &(lot, count) in filling.iter().filter(|_| table > 0) {
-            scene.groups[lots[lot].group]
-                .device_need
-                .into_iter()
-                .for_each(|device_need| *need_counts.entry(device_need).or_default() += count);
-        }
-        scene.device_needs.holds(device_sets[table], &need_counts)
-    };
-    let items = lots.iter().map(|lot| pack::Item { count: lot.pods.len() as u32, marks: lot.marks.clone() }).collect();
-    let ceiling = effort.ceiling.map_or(f64::INFINITY, Price::dollars);
-    pack::solve(Problem { items, bins, tables, limits: limits.to_vec(), confirm: &confirm, ceiling }, effort.steps)
+    (bins, tables)
 }
 
 /// The lots' sizes, followed by their shares of a device set's devices; and whether any of them takes a device there.
