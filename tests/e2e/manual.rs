@@ -14,7 +14,7 @@ const NOT_REASONS: &str = "
     NoExecute NoSchedule PascalCase UnschedulablePod NodeConfig DoesNotExist ClusterPolicy RoomFreed NvidiaXID
     RebootInstances AmazonEC2 ErrImageNeverPull DryRunOperation EntityAlreadyExists OnDemand UnfulfillableCapacity
     AcceleratedHardwareReady ContainerRuntimeReady KernelReady NetworkingReady StorageReady
-    EventStatus InstanceStatus SystemStatus";
+    EventStatus InstanceStatus SystemStatus StartingPod";
 
 /// Reasons are plain string literals, and nothing else in these crates is much like them. So rather than trust a list,
 /// this takes every literal of two or more CamelCase words, less those that are only matched against.

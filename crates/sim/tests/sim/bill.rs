@@ -156,18 +156,11 @@ fn services_come_back_from_on_demand_and_from_a_lighter_pool_when_a_shortage_end
     }
 }
 
-/// Two pods share a node that is made for two, and one of them ends. Tells how long the other is left there.
-fn time_until_the_survivor_moves(sim: &Sim) -> Duration {
-    let half = |name| deployment(&pod(name, json!({"cpu": "5"})), 1);
-    sim.apply_all(&[
-        half("survivor"),
-        merged(
-            half("neighbour"),
-            json!({"spec": {"template": {"spec": {"nodeSelector": {
-                "node.kubernetes.io/instance-type": "m6i.4xlarge",
-            }}}}}),
-        ),
-    ]);
+/// Two pods share a node of a type that only one of them needs, and that one ends. Tells how long the other is left there.
+fn time_until_the_survivor_moves(sim: &Sim, cpus: &str) -> Duration {
+    let choosy = json!({"spec": {"nodeSelector": {"node.kubernetes.io/instance-type": "m6i.4xlarge"}}});
+    let pods = [pod("survivor", json!({"cpu": cpus})), merged(cpu_pod("neighbour"), choosy)];
+    sim.apply_all(&pods.map(|pod| deployment(&pod, 1)));
     let node = sim.wait_ready("neighbour", 1).remove(0);
     assert_eq!(sim.wait_ready("survivor", 1)[0].name(), node.name());
     sim.delete("Deployment", "neighbour");
@@ -178,9 +171,10 @@ fn time_until_the_survivor_moves(sim: &Sim) -> Duration {
 
 #[test]
 fn where_pods_end_soon_a_small_saving_waits_until_the_pod_has_outlived_them() {
-    let [without, with] = ["false", "true"].map(|is_on| {
+    // Twelve CPUs can only go to a node that is a tenth cheaper, and five to one of half the price.
+    let [off, small, large] = [("false", "12"), ("true", "12"), ("true", "5")].map(|(is_on, cpus)| {
         let sim = Sim::new();
-        let pool = consolidating(pool("cpu", &["m6i.2xlarge", "m6i.4xlarge"]));
+        let pool = consolidating(pool("cpu", &["m6i.2xlarge", "m6a.4xlarge", "m6i.4xlarge"]));
         sim.apply(&annotated(pool, "tenon.sh/close-costly-nodes", is_on));
         for round in 0..5 {
             let name = format!("brief-{round}");
@@ -192,9 +186,10 @@ fn where_pods_end_soon_a_small_saving_waits_until_the_pod_has_outlived_them() {
         sim.advance(minutes(20));
         // What has been seen outlasts the process.
         sim.kill();
-        time_until_the_survivor_moves(&sim)
+        time_until_the_survivor_moves(&sim, cpus)
     });
-    assert!(without < minutes(12) && with > minutes(20) && with < hours(1), "{without:?} and {with:?}");
+    assert!(off < minutes(12) && large < minutes(12), "{off:?} and {large:?}");
+    assert!(small > minutes(20) && small < hours(3), "{small:?}");
 }
 
 #[test]
