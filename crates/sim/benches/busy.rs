@@ -26,25 +26,37 @@ fn main() {
         return;
     }
     let scale: f64 = std::env::var("TENON_BENCH_SCALE").map_or(1.0, |text| text.parse().expect("a number"));
+    large(scale);
+    with_hopeless_requests(scale);
+}
+
+fn large(scale: f64) {
     let mut cluster = Cluster::new((5_000.0 * scale) as usize);
     let memory_before = memory_mib("VmRSS:");
     cluster.sim.start();
     cluster.churn(seconds(1), |_| false);
     let _scraper = scrape(&cluster.sim);
-    // Each loop may work freely for a while after a start.
-    cluster.churn(minutes(2).mul_f64(scale), |_| false);
-
-    let (time_before, window) = (controller_time(), minutes(2).mul_f64(scale));
-    cluster.churn(window, |_| false);
-    let share = (controller_time() - time_before).div_duration_f64(window) * 100.0;
+    let share = cluster.share_of_a_core(minutes(2).mul_f64(scale));
     let (nodes, memory) = (cluster.nodes.len(), memory_mib("VmHWM:") - memory_before);
-    assert_eq!(cluster.sim.machines().len(), nodes, "the cluster is not at rest");
     println!("{nodes} nodes and {} pods: {share:.1}% of a core, peak memory {memory:.0} MiB", nodes * PODS_ON_A_NODE);
+    cluster.time_new_pods((100.0 * scale) as usize);
+}
 
-    let mut waits: Vec<_> = (0..(100.0 * scale) as usize).map(|number| cluster.wait_for_a_claim(number)).collect();
-    waits.sort();
-    let (count, [median, high]) = (waits.len(), [50, 99].map(|rank| waits[(waits.len() * rank).div_ceil(100) - 1]));
-    println!("a pod to its NodeClaim, {count} times: median {median:.0?}, 99th percentile {high:.0?}");
+/// Each request is of a size of its own, and only the pool's limit refutes it, so its nodes must be planned first.
+fn with_hopeless_requests(scale: f64) {
+    let mut cluster = Cluster::new(50);
+    let limited = json!({"spec": {"limits": {"nvidia.com/gpu": "16"}}});
+    cluster.sim.apply(&merged(pool("training", &["g5", "g6", "g6e", "p4d", "p5"]), limited));
+    for number in 0..60 {
+        let (name, parameters) = (format!("hopeless-{number}"), json!({"SameZone": "true"}));
+        cluster.sim.apply_all(&request(&name, &[(in_pool(gpu_pod(&name, 1), "training"), 17 + number)], parameters));
+    }
+    cluster.sim.start();
+    let share = cluster.share_of_a_core(seconds(30).mul_f64(scale));
+    println!("50 nodes and 60 requests that can never fit: {share:.1}% of a core");
+    cluster.time_new_pods((30.0 * scale) as usize);
+    let requests = cluster.sim.list("ProvisioningRequest");
+    assert!(requests.iter().all(|it| !it.is("Provisioned") && !it.is("Failed")), "a request has stopped waiting");
 }
 
 struct Cluster {
@@ -111,11 +123,28 @@ impl Cluster {
         }
     }
 
+    /// In percent, over the second of two windows, since each loop may work freely for a while after a start.
+    fn share_of_a_core(&mut self, window: Duration) -> f64 {
+        self.churn(window, |_| false);
+        let before = controller_time();
+        self.churn(window, |_| false);
+        let share = (controller_time() - before).div_duration_f64(window) * 100.0;
+        assert_eq!(self.sim.machines().len(), self.nodes.len(), "the cluster is not at rest");
+        share
+    }
+
+    fn time_new_pods(&mut self, count: usize) {
+        let mut waits: Vec<_> = (0..count).map(|number| self.wait_for_a_claim(number)).collect();
+        waits.sort();
+        let [median, high] = [50, 99].map(|rank| waits[(count * rank).div_ceil(100) - 1]);
+        println!("a pod to its NodeClaim, {count} times: median {median:.0?}, 99th percentile {high:.0?}");
+    }
+
     fn wait_for_a_claim(&mut self, number: usize) -> Duration {
         self.churn(seconds(1), |_| false);
         let (claims, start) = (self.sim.list("NodeClaim").len(), Instant::now());
         let tolerant = json!({"spec": {"tolerations": [{"key": "gpu", "operator": "Exists"}]}});
-        self.sim.apply(&merged(gpu_pod(&format!("job-{number}"), 1), tolerant));
+        self.sim.apply(&merged(in_pool(gpu_pod(&format!("job-{number}"), 1), "gpu"), tolerant));
         self.churn(minutes(1), |sim| sim.list("NodeClaim").len() > claims);
         start.elapsed()
     }

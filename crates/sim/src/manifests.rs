@@ -157,6 +157,17 @@ pub fn pod_budget(app: &str, max_unavailable: u32) -> Value {
     object("policy/v1", "PodDisruptionBudget", app, spec)
 }
 
+pub const ATOMIC: &str = "best-effort-atomic-scale-up.autoscaling.x-k8s.io";
+
+/// The templates of some pod sets, and a ProvisioningRequest for them.
+pub fn request(name: &str, sets: &[(Value, usize)], parameters: Value) -> Vec<Value> {
+    let counts: Vec<_> =
+        sets.iter().map(|(pod, count)| json!({"podTemplateRef": {"name": pod.name()}, "count": count})).collect();
+    let spec = json!({"provisioningClassName": ATOMIC, "podSets": counts, "parameters": parameters});
+    let request = object("autoscaling.x-k8s.io/v1", "ProvisioningRequest", name, spec);
+    sets.iter().map(|(pod, _)| pod_template(pod)).chain([request]).collect()
+}
+
 /// The APIs that make a gang of pods.
 pub const GANG_APIS: [&str; 7] =
     ["volcano", "kai", "coscheduling", "yunikorn", "kubernetes", "kueue", "leaderworkerset"];

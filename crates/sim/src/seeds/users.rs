@@ -14,7 +14,6 @@ const POOLS: [(&str, &[&str]); 4] = [
     ("fixed", &["g4dn.xlarge", "g4dn.12xlarge"]),
 ];
 const SAFE_TO_EVICT: &str = "cluster-autoscaler.kubernetes.io/safe-to-evict";
-const ATOMIC: &str = "best-effort-atomic-scale-up.autoscaling.x-k8s.io";
 
 /// A job that waits for its ProvisioningRequest, as under Kueue.
 pub(super) struct Request {
@@ -156,12 +155,8 @@ impl Run<'_> {
     }
 
     fn request(&mut self, pod: Value, count: usize) {
-        let name = pod.name();
-        self.sim.apply(&pod_template(&pod));
         let parameters = json!({"ValidUntilSeconds": "1800", "SameZone": self.pick(&["true", "false"])});
-        let sets = json!([{"podTemplateRef": {"name": name}, "count": count}]);
-        let spec = json!({"provisioningClassName": ATOMIC, "podSets": sets, "parameters": parameters});
-        self.sim.apply(&object("autoscaling.x-k8s.io/v1", "ProvisioningRequest", name, spec));
+        self.sim.apply_all(&request(pod.name(), &[(pod.clone(), count)], parameters));
         self.requests.push(Request { pod, count });
     }
 

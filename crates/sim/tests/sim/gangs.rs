@@ -22,15 +22,6 @@ fn with_pool(machine: &str) -> Sim {
     sim
 }
 
-/// A request with a pod set for each of `sets`, and its templates.
-fn request(name: &str, sets: &[(Value, usize)]) -> Vec<Value> {
-    let template = |(pod, _): &(Value, usize)| json!({"apiVersion": "v1", "kind": "PodTemplate", "metadata": {"name": pod.name()}, "template": {"spec": pod["spec"]}});
-    let counts: Vec<_> =
-        sets.iter().map(|(pod, count)| json!({"podTemplateRef": {"name": pod.name()}, "count": count})).collect();
-    let spec = json!({"provisioningClassName": "best-effort-atomic-scale-up.autoscaling.x-k8s.io", "podSets": counts});
-    sets.iter().map(template).chain([object("autoscaling.x-k8s.io/v1", REQUEST, name, spec)]).collect()
-}
-
 /// Waits for a request, and makes its pods as Kueue would with the configuration in the manual.
 fn consume(sim: &Sim, name: &str, pod: &Value, count: usize) {
     sim.wait("the request is provisioned", minutes(10), || sim.get(REQUEST, name).is("Provisioned"));
@@ -136,14 +127,14 @@ fn a_pytorch_job_gets_nodes_while_its_operator_waits_for_volcano() {
 fn requests_share_a_node_which_outlives_the_one_that_it_was_launched_for() {
     let sim = with_pool("p4d");
     for name in ["a", "b", "c"] {
-        sim.apply_all(&request(name, &[(gpu_pod(name, 1), 1)]));
+        sim.apply_all(&request(name, &[(gpu_pod(name, 1), 1)], json!({})));
         sim.advance(seconds(10));
     }
     sim.delete(REQUEST, "a");
     ["b", "c"].into_iter().for_each(|name| consume(&sim, name, &gpu_pod(name, 1), 1));
 
     // This one needs what is left of that node, and another.
-    sim.apply_all(&request("d", &[(gpu_pod("d", 1), 14)]));
+    sim.apply_all(&request("d", &[(gpu_pod("d", 1), 14)], json!({})));
     consume(&sim, "d", &gpu_pod("d", 1), 14);
     assert_eq!(sim.launches().len(), 2);
 }
@@ -153,7 +144,7 @@ fn a_request_with_several_pod_sets_gets_a_seat_for_each_pod() {
     let sim = Sim::new();
     sim.apply_all(&[pool("gpu", &[TYPE]), pool("cpu", &["m6i"])]);
     let (launcher, worker) = (in_pool(cpu_pod("launcher"), "cpu"), gpu_pod("worker", 1));
-    sim.apply_all(&request("train", &[(launcher.clone(), 1), (worker.clone(), 2)]));
+    sim.apply_all(&request("train", &[(launcher.clone(), 1), (worker.clone(), 2)], json!({})));
     consume(&sim, "train", &launcher, 1);
     consume(&sim, "train", &worker, 2);
     let pools: BTreeSet<_> = sim.launches().into_iter().map(|machine| machine.pool).collect();
