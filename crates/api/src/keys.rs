@@ -45,6 +45,8 @@ pub const PURPOSE: &str = "tenon.sh/purpose";
 pub const LEARNT: &str = "tenon.sh/learnt";
 /// On a NodePool: how long the pods that consolidation could have moved have run before they ended by themselves.
 pub const LIFETIMES: &str = "tenon.sh/lifetimes";
+/// On the Lease: since when no leader has counted what the nodes cost.
+pub const UNCOUNTED_SINCE: &str = "tenon.sh/uncounted-since";
 /// On a NodeClaim: digests of the DeviceProfiles that were in force at its launch.
 pub const DEVICE_PROFILES: &str = "tenon.sh/device-profiles";
 /// On a NodeClaim: the shapes of the pods that it was bought for, with their counts.

@@ -100,10 +100,10 @@ async fn run_until(
         // A replica that stands by is ready, or a rolling update would never end.
         election.win(|| ready.store(true, Ordering::Relaxed)).await;
         tokio::select! {
-        biased;
-        lost = election.hold() => Err(lost),
-                   outcome = lead(&cx, outbox, ready, &mut tasks) => outcome,
-               }
+            biased;
+            lost = election.hold() => Err(lost),
+            outcome = lead(&cx, outbox, ready, &mut tasks) => outcome,
+        }
     };
     let outcome = tokio::select! {
         biased;

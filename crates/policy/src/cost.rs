@@ -16,7 +16,7 @@ use tenon_api::{
 use tenon_catalog::{Catalog, Gpus, labels::kebab};
 use tenon_model::{CapacityType, Machine, NodeClaim, Pod, Price, Resources, Snapshot};
 
-use crate::time::elapsed;
+use crate::{removal::Wish, time::elapsed};
 
 /// The namespace of what no pod holds.
 pub const IDLE: &str = "";
@@ -199,21 +199,20 @@ pub struct Meter {
 impl Meter {
     /// What has been used since the last reading, for every account that was or is now in use.
     ///
-    /// `handed_over` is when the last leader stopped counting. The first reading makes up for the time since then.
+    /// `uncounted_since` is when the last leader stopped counting. The first reading makes up for the time since then.
     pub fn read(
         &mut self,
         nodes: &[NodeCost],
-        handed_over: Option<Timestamp>,
+        uncounted_since: Option<Timestamp>,
         now: Timestamp,
     ) -> BTreeMap<Account, Usage> {
-        let handed_over = handed_over.filter(|_| self.read_at.is_none());
+        let uncounted_since = uncounted_since.filter(|_| self.read_at.is_none());
         let mut used = self.advance(now);
         self.rates.clear();
         self.read_at.get_or_insert(now);
-        // EC2 stops billing an instance once it is shutting down.
-        for node in nodes.iter().filter(|node| !node.claim.is(INSTANCE_TERMINATING)) {
+        for node in nodes.iter().filter(|node| is_billed(node.claim, now)) {
             let launched = node.claim.condition(LAUNCHED).map(|launched| launched.since());
-            let missed = handed_over.map_or(0.0, |at| hours(launched.map_or(at, |launched| launched.max(at)), now));
+            let missed = uncounted_since.map_or(0.0, |at| hours(launched.map_or(at, |launched| launched.max(at)), now));
             let hourly = Usage { dollars: node.price.dollars(), gpu_hours: node.gpus.into() };
             for (&namespace, &share) in &node.shares {
                 let node_pool = node.claim.pool_name().unwrap_or_default().to_owned();
@@ -232,6 +231,14 @@ impl Meter {
         self.read_at = Some(read_at.max(now));
         self.rates.iter().map(|(account, rate)| (account.clone(), rate.times(hours(read_at, now)))).collect()
     }
+}
+
+/// EC2 stops billing an instance once it is shutting down. A notice of that sets a deadline only if EC2 confirms it.
+fn is_billed(claim: &NodeClaim, now: Timestamp) -> bool {
+    let is_reported_down =
+        matches!(claim.annotation(keys::REMOVAL), Some(Wish::STOPPED | Wish::TERMINATED | Wish::COLLECTED));
+    let is_down = is_reported_down && claim.time(keys::TERMINATION_TIMESTAMP).is_some_and(|deadline| deadline <= now);
+    !is_down && !claim.is(INSTANCE_TERMINATING)
 }
 
 fn hours(start: Timestamp, end: Timestamp) -> f64 {

@@ -154,7 +154,7 @@ impl Reconciler for Observer {
                 cx.events.publish(event);
             }
         }
-        Ok(self.spending.count(cx, &snapshot, is_new).unwrap_or(Duration::from_hours(1)))
+        Ok(self.spending.count(cx, &snapshot, is_new).await.unwrap_or(Duration::from_hours(1)))
     }
 }
 

@@ -29,7 +29,8 @@ pub(super) struct Spending {
 
 impl Spending {
     /// `is_new` says whether the snapshot differs from the last. Returns how soon to count again, unless nothing runs.
-    pub(super) fn count(&mut self, cx: &Arc<Context>, snapshot: &Snapshot, is_new: bool) -> Option<Duration> {
+    pub(super) async fn count(&mut self, cx: &Arc<Context>, snapshot: &Snapshot, is_new: bool) -> Option<Duration> {
+        let uncounted_since = cx.leadership.take_uncounted_time().await;
         let catalog = cx.inventory.catalog();
         let before = self.priced_by.replace(Arc::downgrade(&catalog));
         if before.is_none() {
@@ -39,7 +40,7 @@ impl Spending {
         let nodes = (is_new || is_repriced).then(|| cost::nodes(snapshot, &catalog));
         let mut meter = self.meter.lock();
         let used = match nodes {
-            Some(nodes) => meter.read(&nodes, cx.leadership.handed_over(), cx.now()),
+            Some(nodes) => meter.read(&nodes, uncounted_since, cx.now()),
             None => meter.advance(cx.now()),
         };
         add(cx, &used);

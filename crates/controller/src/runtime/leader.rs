@@ -4,7 +4,10 @@
 //! restart, so a blank holder counts as Karpenter's. Tenon therefore steps down by shortening the Lease, not blanking it.
 
 use std::{
-    sync::{Arc, OnceLock},
+    sync::{
+        Arc,
+        atomic::{AtomicBool, Ordering},
+    },
     time::Duration,
 };
 
@@ -13,10 +16,14 @@ use k8s_openapi::{
     api::coordination::v1::{Lease, LeaseSpec},
     apimachinery::pkg::apis::meta::v1::{MicroTime, ObjectMeta},
 };
-use kube::{Api, Client, api::PostParams};
+use kube::{Api, Client, ResourceExt, api::PostParams};
 use parking_lot::Mutex;
+use tenon_api::keys;
 use tenon_metrics::{Gauge, Metrics};
-use tokio::time::{Instant, sleep, timeout, timeout_at};
+use tokio::{
+    sync::SetOnce,
+    time::{Instant, sleep, timeout, timeout_at},
+};
 use tracing::{info, warn};
 
 use crate::{Clock, Error, Ids, Result, Settings};
@@ -32,14 +39,16 @@ static AWAITING_TAKEOVER: Gauge =
 pub struct Leadership {
     /// `None` without an election.
     term_ends: Option<Mutex<Instant>>,
-    handed_over: OnceLock<Timestamp>,
+    is_ready_to_count: AtomicBool,
+    uncounted_since: SetOnce<Option<Timestamp>>,
 }
 
 impl Leadership {
     pub(crate) fn new(settings: &Settings) -> Self {
         Self {
             term_ends: (!settings.disable_leader_election).then(|| Mutex::new(Instant::now())),
-            handed_over: OnceLock::new(),
+            is_ready_to_count: AtomicBool::new(false),
+            uncounted_since: SetOnce::new_with(settings.disable_leader_election.then_some(None)),
         }
     }
 
@@ -50,9 +59,11 @@ impl Leadership {
         }
     }
 
-    /// When the leader before this one last renewed the Lease, if there was one.
-    pub fn handed_over(&self) -> Option<Timestamp> {
-        self.handed_over.get().copied()
+    /// Since when no leader has counted costs. The Lease keeps that time for a successor until it is asked for here, and
+    /// the answer comes once a renewal has struck it off, so that it is neither lost nor counted twice.
+    pub async fn take_uncounted_time(&self) -> Option<Timestamp> {
+        self.is_ready_to_count.store(true, Ordering::Relaxed);
+        *self.uncounted_since.wait().await
     }
 
     fn extend(&self, until: Instant) {
@@ -82,6 +93,14 @@ fn judge(lease: &LeaseSpec, unchanged_for: Duration, identity: &str, take_over: 
     }
 }
 
+/// The holder's last renewal, unless it was a Tenon that ended before it had counted the time that it inherited.
+fn uncounted_since(lease: &Lease) -> Option<Timestamp> {
+    let spec = lease.spec.as_ref()?;
+    let is_tenons = spec.holder_identity.as_ref().is_some_and(|holder| holder.starts_with(IDENTITY_PREFIX));
+    let inherited = lease.annotations().get(keys::UNCOUNTED_SINCE).filter(|_| is_tenons);
+    inherited.and_then(|since| since.parse().ok()).or(spec.renew_time.as_ref().map(|time| time.0))
+}
+
 pub(crate) struct Election {
     leases: Api<Lease>,
     name: String,
@@ -93,6 +112,8 @@ pub(crate) struct Election {
     clock: Clock,
     /// The Lease as last read, and since when it has looked like that.
     seen: Option<(LeaseSpec, Instant)>,
+    /// As the Lease showed when this replica last tried to take it from another.
+    uncounted_since: Option<Timestamp>,
 }
 
 impl Election {
@@ -115,6 +136,7 @@ impl Election {
             metrics,
             clock,
             seen: None,
+            uncounted_since: None,
         }
     }
 
@@ -183,32 +205,38 @@ impl Election {
         let started = Instant::now();
         let name = self.name.clone();
         let failed = |verb, cause| Error::kubernetes(verb, format_args!("Lease {name}"), cause);
+        let is_ready_to_count = self.leadership.is_ready_to_count.load(Ordering::Relaxed);
         let written = match self.leases.get_opt(&name).await.map_err(|cause| failed("get", cause))? {
             None => {
                 let metadata = ObjectMeta { name: Some(name.clone()), ..Default::default() };
                 let lease = Lease { metadata, spec: Some(self.claimed(LeaseSpec::default())) };
                 self.leases.create(&PostParams::default(), &lease).await
             }
-            Some(Lease { metadata, spec }) => {
-                let spec = spec.unwrap_or_default();
+            Some(mut lease) => {
+                let spec = lease.spec.clone().unwrap_or_default();
                 let since = self.seen.take().filter(|(seen, _)| *seen == spec).map_or_else(Instant::now, |(_, at)| at);
                 self.seen = Some((spec.clone(), since));
                 let verdict = judge(&spec, started.duration_since(since), &self.identity, self.take_over);
                 if verdict != Verdict::Take {
                     return Ok(verdict);
                 }
-                let is_anothers = spec.holder_identity.as_ref() != Some(&self.identity);
-                let last_renewal = spec.renew_time.as_ref().map(|time| time.0).filter(|_| is_anothers);
-                let lease = Lease { metadata, spec: Some(self.claimed(spec)) };
-                let written = self.leases.replace(&name, &PostParams::default(), &lease).await;
-                if let Some(renewal) = last_renewal.filter(|_| written.is_ok()) {
-                    self.leadership.handed_over.get_or_init(|| renewal);
+                if spec.holder_identity.as_ref() != Some(&self.identity) {
+                    self.uncounted_since = uncounted_since(&lease);
                 }
-                written
+                match self.uncounted_since.filter(|_| !is_ready_to_count) {
+                    Some(since) => lease.annotations_mut().insert(keys::UNCOUNTED_SINCE.to_owned(), since.to_string()),
+                    None => lease.annotations_mut().remove(keys::UNCOUNTED_SINCE),
+                };
+                lease.spec = Some(self.claimed(spec));
+                self.leases.replace(&name, &PostParams::default(), &lease).await
             }
         };
         written.map_err(|cause| failed("write", cause))?;
         self.leadership.extend(started + self.term());
+        if is_ready_to_count {
+            // Only the first is kept.
+            let _ = self.leadership.uncounted_since.set(self.uncounted_since);
+        }
         Ok(Verdict::Take)
     }
 
@@ -252,7 +280,7 @@ impl Election {
 
 #[cfg(test)]
 mod tests {
-    use std::sync::atomic::{AtomicUsize, Ordering};
+    use std::sync::atomic::AtomicUsize;
 
     use super::*;
     use crate::testing::api_server;

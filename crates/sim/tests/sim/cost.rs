@@ -1,6 +1,6 @@
 //! What the cost metrics count.
 
-use tenon_sim::{Sim, hours, json, manifests::*, minutes};
+use tenon_sim::{Fault, Object, Sim, hours, json, manifests::*, minutes};
 
 const DOLLARS: &str = "tenon_cost_dollars_total";
 
@@ -44,5 +44,34 @@ fn the_counters_add_up_to_the_bill_across_crashes_and_time_without_a_leader() {
     sim.kill();
     sim.advance(minutes(20));
     assert!(sim.machines().len() < sim.launches().len(), "some nodes have come and gone");
+    assert_near(sim.metric(DOLLARS, &[]), sim.bill());
+}
+
+#[test]
+fn a_leader_that_dies_as_it_starts_passes_the_time_without_a_leader_on_to_be_counted_once() {
+    // The first dies before it has counted anything, and the second at about that moment.
+    for death in [Fault::api("watch", "Pod"), Fault::api("create", "NodeClaim")] {
+        let sim = Sim::with(|setup| setup.settings.disable_leader_election = false);
+        sim.apply_all(&[pool("gpu", &["g4dn"]), gpu_pod("first", 1)]);
+        sim.wait_ready("first", 1);
+        sim.stop();
+        sim.apply(&gpu_pod("second", 1));
+        sim.advance(minutes(15));
+        sim.inject(death.kill_after().times(1));
+        sim.start();
+        sim.advance(minutes(10));
+        assert!(sim.log().iter().any(|line| line.ends_with("the controller is killed")));
+        assert_near(sim.metric(DOLLARS, &[]), sim.bill());
+    }
+}
+
+#[test]
+fn an_instance_that_someone_else_ends_is_not_counted_while_its_node_drains() {
+    let sim = Sim::new();
+    sim.apply_all(&[pool("gpu", &["g4dn"]), gpu_pod("job", 1)]);
+    let node = sim.wait_ready("job", 1).remove(0);
+    sim.advance(minutes(10));
+    sim.terminate(node.name());
+    sim.advance(minutes(10));
     assert_near(sim.metric(DOLLARS, &[]), sim.bill());
 }
