@@ -57,6 +57,13 @@ impl World {
         self.store.get(NODE_CLAIMS, self.audit.owners.get(&machine.instance.id)?)
     }
 
+    /// A NodeClaim of the launch that made a machine which has no owner yet. One that is being deleted comes first.
+    fn launcher_of(&self, machine: &Machine) -> Option<Arc<Value>> {
+        let token = machine.instance.launch_token.as_deref()?;
+        let members = self.claims_in(&machine.pool).filter(|claim| claim.annotation(keys::LAUNCH).contains(token));
+        members.max_by_key(|claim| claim.is_deleting()).cloned()
+    }
+
     fn claims_in<'a>(&'a self, pool: &'a str) -> impl Iterator<Item = &'a Arc<Value>> {
         self.store.all(NODE_CLAIMS).filter(move |claim| claim.label(keys::NODE_POOL) == pool)
     }
@@ -204,11 +211,12 @@ impl World {
     fn passed_limit(&self, pool: &str, more: Option<Size>) -> Option<String> {
         self.limits_on(pool).into_iter().find_map(|(object, pools)| {
             let counts = |it: &&Machine| {
-                let is_going = self.claim_of(it).is_some_and(|claim| claim.is_deleting())
-                    || self
-                        .store
-                        .get(NODES, &it.node)
-                        .is_some_and(|node| node.is_deleting() || node.has_taint(keys::DISRUPTED_TAINT));
+                let is_going =
+                    self.claim_of(it).or_else(|| self.launcher_of(it)).is_some_and(|claim| claim.is_deleting())
+                        || self
+                            .store
+                            .get(NODES, &it.node)
+                            .is_some_and(|node| node.is_deleting() || node.has_taint(keys::DISRUPTED_TAINT));
                 pools.contains(&it.pool) && it.ended_at.is_none() && (!is_going || object["kind"] == "FleetLimit")
             };
             let sizes: Vec<_> = self
