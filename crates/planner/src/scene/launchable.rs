@@ -67,17 +67,28 @@ impl Scene<'_> {
                 *doubted.entry(kind(offer)).or_insert_with(|| !self.questions(offer, group).is_empty())
             }),
         );
-        let is_a_guess = !fitting.is_clear() && fitting.is_subset(&guesses);
-        if !is_a_guess {
-            suitable.difference_with(&guesses);
-            fitting.difference_with(&guesses);
-        }
+        let sure = self.sites.those(fitting.difference(&guesses));
+        let is_a_guess = !guesses.is_disjoint(&fitting)
+            && (sure.is_clear() || self.limits_leave_only(&(&guesses & &fitting), &sure, group));
+        let left_out = if is_a_guess { &sure } else { &guesses };
+        suitable.difference_with(left_out);
+        fitting.difference_with(left_out);
         let roams = !need_counts.is_empty()
             && self.device_needs.has_shared_devices
             && !self.offers_where(&fitting, &need_counts, |taken| !taken.devices.is_empty()).is_clear();
         let distinct = fitting.ones().take_while(|_| is_a_guess).unique_by(|&offer| kind(offer));
         let questions = distinct.flat_map(|offer| self.questions(offer, group)).map(|it| it.key).collect();
         Launchable { earliest: self.earliest(&fitting, &need_counts), suitable, fitting, is_a_guess, questions, roams }
+    }
+
+    /// Whether a pod of the group waits, and the limits allow one of `guesses` but none of `sure`.
+    fn limits_leave_only(&self, guesses: &SiteSet, sure: &SiteSet, group: &Group<'_>) -> bool {
+        if self.limits.is_empty() || group.pods.iter().all(|pod| pod.node_name.is_some()) {
+            return false;
+        }
+        let left = self.limits.left(&self.sites.hosts);
+        let is_allowed = |offer: usize| self.limits.exceeded(&self.offers()[offer], 1, &left).is_none();
+        !sure.ones().any(is_allowed) && guesses.ones().any(is_allowed)
     }
 
     /// The offers whose huge pages the pod would not get, since it brings no EFA to the node.

@@ -48,3 +48,16 @@ fn a_probe_whose_node_is_deleted_before_it_registers_is_followed_by_another_in_s
     sim.wait("a new probe", seconds(10), || sim.launches().len() == 3);
     sim.wait_ready("job", 1);
 }
+
+#[test]
+fn a_type_that_is_in_doubt_is_tried_again_when_the_limits_allow_no_other() {
+    let sim = Sim::new();
+    let limit = object("tenon.sh/v1alpha1", "FleetLimit", "fleet", json!({"pricePerHour": "5"}));
+    sim.boot(|boot| boot.not_ready = true);
+    sim.apply_all(&[pool("gpu", &["g4dn.12xlarge", "g5.12xlarge"]), limit, gpu_pod("job", 4)]);
+    sim.wait("the first launch", minutes(1), || sim.launches().len() == 1);
+    sim.boot(|boot| boot.not_ready = false);
+    sim.wait("the second launch", minutes(30), || sim.launches().len() == 2);
+    sim.wait_ready("job", 1);
+    assert_eq!(sim.launches().len(), 2);
+}
