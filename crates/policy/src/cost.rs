@@ -14,6 +14,7 @@ use tenon_api::{
     nodeclaim::{INSTANCE_TERMINATING, LAUNCHED},
 };
 use tenon_catalog::{Catalog, Gpus, labels::kebab};
+use tenon_cloud::Instance;
 use tenon_model::{CapacityType, Machine, NodeClaim, Pod, Price, Resources, Snapshot};
 
 use crate::{removal::Wish, time::elapsed};
@@ -231,6 +232,19 @@ impl Meter {
         self.read_at = Some(read_at.max(now));
         self.rates.iter().map(|(account, rate)| (account.clone(), rate.times(hours(read_at, now)))).collect()
     }
+}
+
+/// What an instance has used while no NodeClaim showed it, and so no [`Meter`] could: long, if a crash came in between.
+pub fn unrecorded(catalog: &Catalog, claim: &NodeClaim, instance: &Instance, now: Timestamp) -> (Account, Usage) {
+    let gpus = catalog.facts(&instance.instance_type).and_then(|facts| facts.gpus.as_ref());
+    let account = Account {
+        node_pool: claim.pool_name().unwrap_or_default().to_owned(),
+        namespace: IDLE.to_owned(),
+        gpu_model: gpus.map(|gpus| kebab(&gpus.name)).unwrap_or_default(),
+    };
+    let dollars = price(catalog, &instance.instance_type, &instance.zone, instance.capacity_type).dollars();
+    let hourly = Usage { dollars, gpu_hours: gpus.map_or(0, |gpus| gpus.count).into() };
+    (account, hourly.times(hours(instance.launched_at, now)))
 }
 
 /// EC2 stops billing an instance once it is shutting down. A notice of that sets a deadline only if EC2 confirms it.

@@ -23,7 +23,7 @@ use tenon_policy::{
 use tracing::info;
 
 use crate::{
-    Context, Result,
+    Context, Result, observe,
     runtime::events::{Event, Subject},
 };
 
@@ -140,11 +140,13 @@ async fn assign(cx: &Context, record: &Record, mut instances: Vec<Instance>) -> 
     let write = |(claim, instance): (Arc<NodeClaim>, Instance)| {
         let kind = class.as_ref().and_then(|class| catalog.instance_type(&class.object, &instance.instance_type));
         let price = cost::price(&catalog, &instance.instance_type, &instance.zone, instance.capacity_type);
+        let now = cx.now();
+        let used = cost::unrecorded(&catalog, &claim, &instance, now);
         async move {
-            let now = cx.now();
             cx.api
                 .edit_claim(&claim, |object| describe(object, &claim.requests, &instance, kind.as_ref(), price, now))
                 .await?;
+            observe::count_spending(cx, &[used].into());
             let Instance { id, instance_type, zone, capacity_type, .. } = instance;
             info!(nodeclaim = claim.name, instance = id, instance_type, zone, %capacity_type, "launched");
             Ok(())

@@ -34,7 +34,7 @@ use crate::{
     runtime::{events::Event, jobs::Jobs, reconciler::Reconciler},
 };
 
-pub(crate) use self::cloud::Metered;
+pub(crate) use self::{cloud::Metered, spending::count_spending};
 
 /// Well under what is delivered in a second, so that a large launch crowds out no warning.
 const EVENTS_PER_PASS: usize = 10;

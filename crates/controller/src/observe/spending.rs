@@ -43,7 +43,7 @@ impl Spending {
             Some(nodes) => meter.read(&nodes, uncounted_since, cx.now()),
             None => meter.advance(cx.now()),
         };
-        add(cx, &used);
+        count_spending(cx, &used);
         (!used.is_empty()).then_some(COUNT_EVERY)
     }
 
@@ -52,13 +52,13 @@ impl Spending {
         let (context, meter) = (Arc::downgrade(cx), Arc::downgrade(&self.meter));
         cx.metrics.on_scrape(move |_| {
             if let Some((cx, meter)) = context.upgrade().zip(meter.upgrade()) {
-                add(&cx, &meter.lock().advance(cx.now()));
+                count_spending(&cx, &meter.lock().advance(cx.now()));
             }
         });
     }
 }
 
-fn add(cx: &Context, used: &BTreeMap<Account, Usage>) {
+pub(crate) fn count_spending(cx: &Context, used: &BTreeMap<Account, Usage>) {
     for (account, usage) in used {
         let [pool, namespace] = [("nodepool", &*account.node_pool), ("namespace", &*account.namespace)];
         cx.metrics.accrue(&DOLLARS, &[pool, namespace], usage.dollars);

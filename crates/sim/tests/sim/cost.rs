@@ -75,3 +75,16 @@ fn an_instance_that_someone_else_ends_is_not_counted_while_its_node_drains() {
     sim.advance(minutes(10));
     assert_near(sim.metric(DOLLARS, &[]), sim.bill());
 }
+
+#[test]
+fn an_instance_is_counted_from_its_launch_though_only_a_later_leader_hears_of_it() {
+    let sim = Sim::with(|setup| setup.settings.disable_leader_election = false);
+    sim.apply_all(&[pool("gpu", &["g4dn"]), gpu_pod("job", 1)]);
+    sim.wait("the launch", minutes(1), || sim.launches().len() == 1);
+    sim.stop();
+    assert!(!sim.list("NodeClaim")[0].is("Launched"));
+    sim.advance(minutes(10));
+    sim.start();
+    sim.advance(minutes(10));
+    assert_near(sim.metric(DOLLARS, &[]), sim.bill());
+}
