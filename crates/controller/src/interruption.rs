@@ -136,8 +136,8 @@ fn words(kind: NoticeKind) -> (&'static str, &'static str, &'static str) {
             "SpotRebalanceRecommendation",
             "this spot instance is at a raised risk of interruption",
         ),
-        NoticeKind::Stopped => (Wish::STOPPED, "InstanceStopping", "the instance has been stopped"),
-        NoticeKind::Terminated => (Wish::TERMINATED, "InstanceTerminating", "the instance has been terminated"),
+        NoticeKind::Stopped => ("instance_stopped", "InstanceStopping", "the instance has been stopped"),
+        NoticeKind::Terminated => ("instance_terminated", "InstanceTerminating", "the instance has been terminated"),
         NoticeKind::ReservationInterrupted => (
             "capacity_reservation_interrupted",
             "CapacityReservationInstanceInterrupted",

@@ -17,7 +17,7 @@ use tenon_catalog::{Catalog, Gpus, labels::kebab};
 use tenon_cloud::Instance;
 use tenon_model::{CapacityType, Machine, NodeClaim, Pod, Price, Resources, Snapshot};
 
-use crate::{removal::Wish, time::elapsed};
+use crate::time::elapsed;
 
 /// The namespace of what no pod holds.
 pub const IDLE: &str = "";
@@ -211,7 +211,8 @@ impl Meter {
         let mut used = self.advance(now);
         self.rates.clear();
         self.read_at.get_or_insert(now);
-        for node in nodes.iter().filter(|node| is_billed(node.claim, now)) {
+        // EC2 stops billing an instance once it is shutting down.
+        for node in nodes.iter().filter(|node| !node.claim.is(INSTANCE_TERMINATING)) {
             let launched = node.claim.condition(LAUNCHED).map(|launched| launched.since());
             let missed = uncounted_since.map_or(0.0, |at| hours(launched.map_or(at, |launched| launched.max(at)), now));
             let hourly = Usage { dollars: node.price.dollars(), gpu_hours: node.gpus.into() };
@@ -245,14 +246,6 @@ pub fn unrecorded(catalog: &Catalog, claim: &NodeClaim, instance: &Instance, now
     let dollars = price(catalog, &instance.instance_type, &instance.zone, instance.capacity_type).dollars();
     let hourly = Usage { dollars, gpu_hours: gpus.map_or(0, |gpus| gpus.count).into() };
     (account, hourly.times(hours(instance.launched_at, now)))
-}
-
-/// EC2 stops billing an instance once it is shutting down. A notice of that sets a deadline only if EC2 confirms it.
-fn is_billed(claim: &NodeClaim, now: Timestamp) -> bool {
-    let is_reported_down =
-        matches!(claim.annotation(keys::REMOVAL), Some(Wish::STOPPED | Wish::TERMINATED | Wish::COLLECTED));
-    let is_down = is_reported_down && claim.time(keys::TERMINATION_TIMESTAMP).is_some_and(|deadline| deadline <= now);
-    !is_down && !claim.is(INSTANCE_TERMINATING)
 }
 
 fn hours(start: Timestamp, end: Timestamp) -> f64 {

@@ -21,6 +21,7 @@ use tenon_policy::{
     launch::Record,
     machine::{has_finalizer, is_shown, set_condition},
     removal::{closing, drain},
+    sweep::is_ending,
     time::{after, elapsed},
 };
 use tracing::info;
@@ -93,7 +94,9 @@ impl Termination<'_> {
             let deadline = self.deadline().await?;
             let is_dead = !node.is_ready() && self.runs_nothing().await?;
             let is_clear = is_dead || self.drain(&node, deadline).await? && self.detach(&node, deadline).await?;
-            if !is_clear {
+            // The pods have all been deleted by then, and an instance that is down will never confirm it.
+            let is_overdue = deadline.is_some_and(|deadline| deadline <= self.now);
+            if !(is_clear || is_overdue && self.is_down().await?) {
                 return Ok(false);
             }
         }
@@ -278,6 +281,10 @@ impl Termination<'_> {
     async fn runs_nothing(&self) -> Result<bool> {
         let instance = self.instance().await?;
         Ok(self.has_ended(instance.as_ref()) || instance.is_some_and(|it| it.state == InstanceState::Stopped))
+    }
+
+    async fn is_down(&self) -> Result<bool> {
+        Ok(self.instance().await?.is_some_and(|it| is_ending(&it) || it.state == InstanceState::Stopped))
     }
 
     /// That EC2 does not know an instance proves nothing while it is new.

@@ -60,10 +60,6 @@ impl Cause {
 impl Wish {
     /// The notice that AWS gives before it takes back a spot instance or a reservation.
     pub const INTERRUPTION_NOTICE: Duration = Duration::from_mins(2);
-    /// The labels of a removal for which EC2 has said that the instance is down.
-    pub const STOPPED: &str = "instance_stopped";
-    pub const TERMINATED: &str = "instance_terminated";
-    pub const COLLECTED: &str = "garbage_collected";
 
     pub fn new(cause: Cause, label: &'static str, reason: &'static str, message: impl Into<String>) -> Self {
         Self { cause, label, reason: Some(reason), message: message.into(), deadline: None }
@@ -79,7 +75,7 @@ impl Wish {
     }
 
     pub fn instance_ended(message: String, now: Timestamp) -> Self {
-        Self::new(Cause::Lost, Self::COLLECTED, "InstanceEnded", message).by(Some(now))
+        Self::new(Cause::Lost, "garbage_collected", "InstanceEnded", message).by(Some(now))
     }
 
     /// Adds a deadline. Of two, the earlier holds.

@@ -43,6 +43,8 @@ pub(crate) struct Audit {
     first_closed: BTreeMap<String, Timestamp>,
     /// The instances whose Node or NodeClaim somebody else has deleted.
     deleted_by_others: BTreeSet<String>,
+    /// By instance id: what it would have cost from its end until its NodeClaim showed that, or went.
+    pub cost_past_end: BTreeMap<String, f64>,
     /// By pool: how many nodes its budgets have allowed to leave, each from a time on.
     allowances: BTreeMap<String, Vec<(Timestamp, i64)>>,
 }
@@ -92,6 +94,13 @@ impl World {
         }
         let was_whole = old.is_some_and(|old| !old.is_deleting());
         let machine = &self.ec2.machines[id];
+        if let Some(end) = machine.ended_at
+            && collection == NODE_CLAIMS
+            && (!exists || object.is("InstanceTerminating"))
+        {
+            let hours = self.now.duration_since(end).as_secs_f64() / 3600.0;
+            self.audit.cost_past_end.entry(id.to_owned()).or_insert(machine.price_per_hour * hours);
+        }
         let was_ordered = self.claim_of(machine).is_some_and(|claim| claim.is_deleting()) && collection == NODES;
         if was_whole && (object.is_deleting() || !exists) && !self.controller_acts && !was_ordered {
             self.audit.deleted_by_others.insert(id.to_owned());

@@ -140,7 +140,9 @@ impl Run<'_> {
     /// The cost counters add up to the bill. Only a Lease tells a new leader for how long nobody has counted.
     fn miscount(&self) -> Option<String> {
         let (counted, bill) = (self.elects.then(|| self.sim.metric("tenon_cost_dollars_total", &[]))?, self.sim.bill());
-        ((counted - bill).abs() > bill / 100.0)
+        // A counter cannot take back what it counted before an instance was known to have ended.
+        let most = bill * 1.01 + self.sim.world().audit.cost_past_end.values().sum::<f64>();
+        (!(bill * 0.99..=most).contains(&counted))
             .then(|| format!("the cost counters show ${counted:.3} of a bill of ${bill:.3}"))
     }
 
