@@ -203,13 +203,13 @@ impl World {
     fn limits_on(&self, pool: &str) -> Vec<(Arc<Value>, Vec<String>)> {
         let covered = |limit: &Arc<Value>| {
             let selector = &limit["spec"]["nodePoolSelector"];
-            let selects = |it: &&Arc<Value>| {
-                selector.is_null() || select::selects(selector, &select::labels(it.at("/metadata/labels")))
+            // A pool that has been deleted has no labels, and its machines are paid for all the same.
+            let selects = |name: &&str| {
+                let pool = self.store.get(POOLS, name).unwrap_or_default();
+                selector.is_null() || select::selects(selector, &select::labels(pool.at("/metadata/labels")))
             };
-            (
-                Arc::clone(limit),
-                self.store.all(POOLS).filter(selects).map(|it| it.name().to_owned()).collect::<Vec<_>>(),
-            )
+            let names: BTreeSet<_> = self.ec2.live().map(|it| &*it.pool).chain([pool]).collect();
+            (Arc::clone(limit), names.into_iter().filter(selects).map(str::to_owned).collect::<Vec<_>>())
         };
         let shared = self.store.all("fleetlimits").map(covered).filter(|(_, pools)| pools.iter().any(|it| it == pool));
         shared.chain(self.store.get(POOLS, pool).map(|object| (object, vec![pool.to_owned()]))).collect()
