@@ -111,6 +111,19 @@ fn maintenance_lets_a_job_run_on_takes_no_new_one_and_is_met_in_time() {
 }
 
 #[test]
+fn a_node_that_drifts_while_it_is_closed_for_maintenance_has_its_whole_grace_period() {
+    let sim = Sim::new();
+    sim.apply(&with_template(small_gpus(), json!({"terminationGracePeriod": "1h"})));
+    let node = train(&sim, "long", days(30));
+    sim.schedule_maintenance(node.name(), days(14));
+    sim.advance(hours(2));
+    assert_eq!(cordoned(&sim), 1);
+    sim.patch("NodePool", "gpu", json!({"spec": {"template": {"metadata": {"labels": {"revision": "b"}}}}}));
+    sim.throughout("the job runs on", minutes(55), || sim.removals().is_empty());
+    sim.wait("the node to go", minutes(15), || sim.find("Node", node.name()).is_none());
+}
+
+#[test]
 fn a_budget_closes_no_more_nodes_with_jobs_than_it_allows() {
     let sim = Sim::new();
     sim.apply(&with_budget(small_gpus(), "0"));
