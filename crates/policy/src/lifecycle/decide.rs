@@ -216,7 +216,7 @@ mod tests {
         for (claim, node, work, second, expected) in [
             (json!({}), None, false, 299, "wait 1s"),
             (json!({}), None, false, 300, "give up: LaunchTimeout"),
-            (launched(), None, false, 210, "wait 10s"),
+            (launched(), None, false, 219, "wait 1s"),
             (launched(), None, false, 220, "Diagnose"),
             (launched(), not_ready(), false, 9999, "Register"),
             (registered(), not_ready(), false, 201, "note: NodeNotReady"),
