@@ -100,9 +100,8 @@ pub(super) fn close(
     is_closed: bool,
 ) -> Option<impl Future<Output = Result<Duration>> + use<>> {
     let (claim, node) = (snapshot.node_claims.get(&case.review.claim.name)?, case.review.machine.node?);
-    // The clock outlasts the cordon, so that giving way to another node does not set it back.
     let was_timed = claim.annotation(keys::WAITING_SINCE).is_some();
-    let is_timed = case.ruling.is_some() && (was_timed || is_closed);
+    let is_timed = case.is_on_the_clock(is_closed);
     let was_closed = node.is_closed_for(Closure::Removal);
     let is_due = if is_closed { !(node.stays_cordoned() || was_closed && node.cordoned) } else { was_closed };
     if !is_due && is_timed == was_timed {

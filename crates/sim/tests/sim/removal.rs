@@ -111,16 +111,23 @@ fn maintenance_lets_a_job_run_on_takes_no_new_one_and_is_met_in_time() {
 }
 
 #[test]
-fn a_node_that_drifts_while_it_is_closed_for_maintenance_has_its_whole_grace_period() {
-    let sim = Sim::new();
-    sim.apply(&with_template(small_gpus(), json!({"terminationGracePeriod": "1h"})));
-    let node = train(&sim, "long", days(30));
-    sim.schedule_maintenance(node.name(), days(14));
-    sim.advance(hours(2));
-    assert_eq!(cordoned(&sim), 1);
-    sim.patch("NodePool", "gpu", json!({"spec": {"template": {"metadata": {"labels": {"revision": "b"}}}}}));
-    sim.throughout("the job runs on", minutes(55), || sim.removals().is_empty());
-    sim.wait("the node to go", minutes(15), || sim.find("Node", node.name()).is_none());
+fn a_node_that_is_closed_for_maintenance_has_its_whole_grace_period_when_another_cause_arises() {
+    for (cause, tolerated) in [("drift", minutes(0)), ("surplus", minutes(0)), ("fault", minutes(2))] {
+        let sim = Sim::with(|setup| setup.settings.policy.feature_gates.node_repair = true);
+        let size = json!({"spec": {"replicas": (cause == "surplus").then_some(1)}});
+        sim.apply(&merged(with_template(small_gpus(), json!({"terminationGracePeriod": "1h"})), size));
+        let node = train(&sim, "long", days(30));
+        sim.schedule_maintenance(node.name(), days(14));
+        sim.advance(hours(2));
+        assert_eq!(cordoned(&sim), 1, "{cause}");
+        match cause {
+            "drift" => sim.patch("NodePool", "gpu", with_template(json!({}), json!({"expireAfter": "700h"}))),
+            "surplus" => sim.patch("NodePool", "gpu", json!({"spec": {"replicas": 0}})),
+            _ => sim.fail_status_check(node.name(), true),
+        }
+        sim.throughout(&format!("the job outlasts the {cause}"), tolerated + minutes(55), || sim.removals().is_empty());
+        sim.wait(&format!("the node to go for its {cause}"), minutes(15), || sim.find("Node", node.name()).is_none());
+    }
 }
 
 #[test]

@@ -48,6 +48,13 @@ impl Case<'_> {
         self.review.claim.is_being_disrupted()
     }
 
+    /// Whether its grace period runs. That begins when its node is closed and some wish has no date of its own, and
+    /// outlasts the cordon, so that giving way to another node does not set it back.
+    pub fn is_on_the_clock(&self, is_closed: bool) -> bool {
+        let has_begun = is_closed || self.review.claim.annotation(keys::WAITING_SINCE).is_some();
+        has_begun && self.review.wishes.iter().any(|wish| wish.deadline.is_none())
+    }
+
     fn is_closed(&self) -> bool {
         self.review.machine.node.is_some_and(|node| node.is_closed_for(Closure::Removal))
     }

@@ -3,10 +3,7 @@
 use std::{collections::BTreeMap, fmt, sync::Arc, time::Duration};
 
 use jiff::Timestamp;
-use tenon_api::{
-    Condition, keys,
-    nodeclaim::{DISRUPTION_REASON, DRIFTED},
-};
+use tenon_api::{keys, nodeclaim::DISRUPTION_REASON};
 use tenon_model::{ObjectKey, Pod, Snapshot};
 use tenon_planner::disruption::{Allowances, Protection, Reason, Terms, why_pod_stays};
 
@@ -225,14 +222,8 @@ impl Bench<'_> {
         }
         // A pod that arrived while the node had given way to another gets the whole period too.
         let arrivals = review.pods.iter().filter(|pod| is_work(pod)).filter_map(|pod| pod.bound_at);
-        // The node may have been closed for something else before this cause arose.
-        let arose = match wish.cause {
-            Cause::Drift => review.claim.condition(DRIFTED).map(Condition::since),
-            Cause::Fault { .. } => review.claim.time(keys::UNHEALTHY_SINCE),
-            _ => None,
-        };
         let closed = review.claim.time(keys::WAITING_SINCE);
-        let began = closed.map(|closed| arrivals.chain(arose).fold(closed, Timestamp::max));
+        let began = closed.map(|closed| arrivals.fold(closed, Timestamp::max));
         let Some(deadline) = began.zip(period).map(|(began, period)| after(began, period)) else {
             return Ruling::Wait { wish: wish.clone(), pod: Arc::clone(pod), protection };
         };
