@@ -15,7 +15,7 @@ use std::{
 use itertools::Itertools;
 use tenon_api::{keys, nodeclaim::INITIALIZED};
 use tenon_catalog::Catalog;
-use tenon_model::{Closure, Machine, NodePool, ObjectKey, Pod, PodShape, Price, Snapshot};
+use tenon_model::{Closure, Machine, NodeClaim, NodePool, ObjectKey, Pod, PodShape, Price, Snapshot};
 use tenon_planner::{
     Options,
     admission::{Prices, is_lasting, is_pinned, paying_pool},
@@ -25,6 +25,7 @@ use tenon_planner::{
 use crate::{
     cost,
     opening::{View, room::Room},
+    provision::planned_price,
     purpose::{Opening, Purpose},
     removal::record::Record,
     time::elapsed,
@@ -86,7 +87,7 @@ pub struct Steps<'a> {
 /// What the step of one machine turns on, beside that machine and the pods that are planned for it.
 #[derive(Debug, Default)]
 pub struct Surroundings {
-    /// The nodes that something else decides on: those that hold room for a buffer or a gang, and those of moves.
+    /// The nodes that something else decides on: those that hold room for a buffer or a gang, or for the pods of a move.
     spoken_for: BTreeSet<String>,
     stranded_priority: Option<i32>,
 }
@@ -122,7 +123,8 @@ pub fn steps<'a>(
         let planned = view.placements.pods_for(&claim.name).iter().filter_map(|key| view.snapshot.pods.get(key));
         let planned = planned.filter(|pod| pod.is_pending()).cloned().collect_vec();
         let site = match site.map(|site| (site.is_at_risk(worths, is_accelerated(&machine, catalog)), site)) {
-            _ if machine.is_deleting() => continue,
+            // Opened on its way out, it would take a pending job and so stay after all.
+            _ if machine.is_deleting() || claim.is_being_disrupted() => continue,
             Some((Err(unpriced), _)) => {
                 steps.unpriced.extend(unpriced);
                 continue;
@@ -145,17 +147,26 @@ pub fn steps<'a>(
     steps
 }
 
+/// Whether a node should be closed from the moment that it registers. It may be ready at once, and a pod that waits for a
+/// much cheaper one would then bind sooner than [`steps`] could close it.
+pub fn joins_closed(view: &View<'_>, claim: &NodeClaim, catalog: &Catalog) -> bool {
+    let machine = &Machine { claim: Some(claim), node: None };
+    let has_rival = |lowest: Price| lowest.times(DEAR) < cost::price_of(machine, catalog);
+    view.placements.lowest_price.is_some_and(has_rival)
+        && is_accelerated(machine, catalog)
+        && paying_pool(view.snapshot, machine).is_some()
+        && claim.replaces().next().is_none()
+}
+
 fn spoken_for(view: &View<'_>, catalog: &Catalog) -> BTreeSet<String> {
     let (snapshot, without_buffers) = (view.snapshot, Options { fill_buffers: false, ..Options::default() });
     let mut names: BTreeSet<_> = gang::reserved(snapshot, catalog, &without_buffers).into_keys().collect();
     names.extend(view.placements.buffer_nodes.iter().cloned());
     for claim in snapshot.node_claims.values() {
-        let record = Record::of(claim);
         let is_replacing = claim.replaces().any(|old| snapshot.node_claims.contains_key(old));
         let is_handed_over = || Purpose::of(claim).is_some_and(|purpose| purpose.opening == Opening::Handover);
-        let is_in_a_move = record.is_some() || is_replacing && is_handed_over();
-        names.extend(claim.node_name().filter(|_| is_in_a_move).map(str::to_owned));
-        names.extend(record.into_iter().flat_map(|record| record.targets));
+        names.extend(claim.node_name().filter(|_| is_replacing && is_handed_over()).map(str::to_owned));
+        names.extend(Record::of(claim).into_iter().flat_map(|record| record.targets));
     }
     names
 }
@@ -215,9 +226,7 @@ struct Rivals<'a>(Vec<(&'a Arc<Pod>, Option<Price>)>);
 
 impl<'a> Rivals<'a> {
     fn of(view: &View<'a>) -> Self {
-        let price =
-            |claim: &String| Some(Price::from_dollars(Purpose::of(view.snapshot.node_claims.get(claim)?)?.price));
-        let by_claim = view.placements.by_claim.iter().map(|(claim, pods)| (pods, price(claim)));
+        let by_claim = view.placements.by_claim.iter().map(|(claim, pods)| (pods, planned_price(view.snapshot, claim)));
         let planned: HashMap<_, _> =
             by_claim.flat_map(|(pods, price)| pods.iter().map(move |pod| (pod, price))).collect();
         let pending = view.snapshot.pods.pending();

@@ -33,7 +33,7 @@ pub struct Purpose {
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
 #[serde(rename_all = "camelCase")]
 pub enum Opening {
-    /// It is never cordoned.
+    /// It waits for no turn.
     #[default]
     Free,
     /// It opens as soon as it is initialized and its pods have been pointed at it.

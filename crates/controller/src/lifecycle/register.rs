@@ -13,9 +13,11 @@ use tenon_cloud::instance_id;
 use tenon_metrics::Counter;
 use tenon_model::{Closure, Node, NodeClaim};
 use tenon_policy::{
+    admission::joins_closed,
     brake::NODE_DELETED,
     lifecycle::{TAGGED, time_since},
     machine::{is_stalled, set_condition},
+    opening::View,
     purpose::{Opening, Purpose},
     removal::Wish,
 };
@@ -47,7 +49,8 @@ pub(super) async fn register(cx: Arc<Context>, claim: Arc<NodeClaim>, node: Arc<
     let waits =
         Purpose::of(&claim).is_some_and(|purpose| matches!(purpose.opening, Opening::Nominated | Opening::InTurn));
     let hold = is_new && (waits && !cx.settings.policy.node_hold_duration.is_zero() || claim.seats().is_some());
-    if !removal::register(&cx, &node.name, &claim, hold.then_some(Closure::Turn)).await? {
+    let closure = if hold { Some(Closure::Turn) } else { is_costly(&cx, &claim).then_some(Closure::Cost) };
+    if !removal::register(&cx, &node.name, &claim, closure).await? {
         return Ok(Duration::from_secs(1));
     }
     let now = cx.now();
@@ -62,6 +65,11 @@ pub(super) async fn register(cx: Arc<Context>, claim: Arc<NodeClaim>, node: Arc<
         info!(nodeclaim = claim.name, node = node.name, held = hold, "registered");
     }
     Ok(Duration::from_secs(1))
+}
+
+fn is_costly(cx: &Context, claim: &NodeClaim) -> bool {
+    let view = View { snapshot: &cx.cache.snapshot(), placements: &cx.placements(), now: cx.now() };
+    joins_closed(&view, claim, &cx.inventory.catalog())
 }
 
 /// A fleet's reply does not name the partition that EC2 chose, and pods must not land before the node is labelled

@@ -10,7 +10,7 @@ use std::{
 use jiff::Timestamp;
 use tenon_api::{keys::DISRUPTED_TAINT, nodeclaim::REGISTERED};
 use tenon_catalog::{Catalog, labels::GPU_NAME};
-use tenon_model::{Closure, NodeClaim, ObjectKey, Snapshot};
+use tenon_model::{Closure, NodeClaim, ObjectKey, Price, Snapshot};
 use tenon_planner::{
     NewNode, Options, Plan, Throttle,
     gang::{self, Headroom},
@@ -36,6 +36,8 @@ pub struct Placements {
     pub buffer_nodes: Vec<String>,
     /// The highest priority of a pod that gets no node for now.
     pub stranded_priority: Option<i32>,
+    /// That of the cheapest node that a pod waits for.
+    pub lowest_price: Option<Price>,
 }
 
 impl Placements {
@@ -48,8 +50,10 @@ impl Placements {
     ) -> Self {
         let existing = decision.plan.existing.iter().filter_map(|it| Some((it.claim.clone()?, it.pods.clone())));
         let stranded = decision.stranded().filter_map(|key| snapshot.pods.get(key));
+        let awaited = decision.plan.existing.iter().filter_map(|it| planned_price(snapshot, it.claim.as_ref()?));
         Self {
             as_of,
+            lowest_price: awaited.chain(decision.launches.iter().map(|(node, _)| node.choice.price)).min(),
             by_claim: existing.chain(created.map(|(name, node)| (name.to_owned(), node.pods.clone()))).collect(),
             buffer_nodes: decision.buffers.values().flat_map(|buffer| buffer.hosts.iter().cloned()).collect(),
             stranded_priority: stranded.map(|pod| pod.shape.priority.unwrap_or(0)).max(),
@@ -59,6 +63,11 @@ impl Placements {
     pub fn pods_for(&self, claim: &str) -> &[ObjectKey] {
         self.by_claim.get(claim).map_or(&[], Vec::as_slice)
     }
+}
+
+/// What a NodeClaim was expected to cost when it was planned.
+pub(crate) fn planned_price(snapshot: &Snapshot, claim: &str) -> Option<Price> {
+    Some(Price::from_dollars(Purpose::of(snapshot.node_claims.get(claim)?)?.price))
 }
 
 pub struct Decision {

@@ -51,6 +51,31 @@ fn a_small_job_does_not_take_over_an_idle_p4d() {
 }
 
 #[test]
+fn a_small_job_that_is_pending_when_the_idle_p4d_goes_does_not_slip_in() {
+    for lead in [5, 20, 35] {
+        let sim = cluster(|pool| pool);
+        let p4d = idle_p4d(&sim);
+        sim.advance(minutes(5) - seconds(lead));
+        assert_eq!(type_of(&run(&sim, gpu_pod("small", 1), days(1))), SMALL, "{lead}");
+        sim.wait("the p4d to go", minutes(2), || sim.find("Node", p4d.name()).is_none());
+    }
+}
+
+#[test]
+fn a_small_job_that_is_pending_when_a_p4d_joins_does_not_slip_in() {
+    let sim = Sim::with(|setup| {
+        setup.driver = Driver::None;
+        (setup.boot.built_in_plugin, setup.boot.ready_after) = (true, Duration::ZERO);
+    });
+    sim.apply(&consolidating(pool("gpu", &[SMALL, P4D])));
+    sim.apply(&on_a100(gpu_pod("choosy", 1)));
+    sim.advance(seconds(15));
+    sim.apply(&gpu_pod("small", 1));
+    let nodes = ["choosy", "small"].map(|name| sim.wait_ready(name, 1).remove(0));
+    assert_eq!((nodes.each_ref().map(|node| type_of(node)), sim.launches().len()), ([P4D, SMALL], 2));
+}
+
+#[test]
 fn the_next_large_job_finds_the_idle_p4d_at_once_while_a_small_one_is_pending() {
     for large in [gpu_pod("next", 8), on_a100(gpu_pod("next", 1))] {
         let sim = cluster(|pool| pool);
