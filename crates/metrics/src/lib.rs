@@ -8,7 +8,7 @@
 pub mod page;
 
 use std::{
-    collections::{BTreeMap, HashMap, HashSet},
+    collections::{BTreeMap, HashSet},
     sync::{Arc, atomic::AtomicU64},
     time::Duration,
 };
@@ -23,6 +23,7 @@ use prometheus_client::{
     },
     registry::{Metric, Registry},
 };
+use rustc_hash::FxHashMap;
 
 use self::page::{Page, Quantiles, Series};
 
@@ -106,7 +107,7 @@ pub struct Metrics {
 }
 
 type Writer = Arc<dyn Fn(&mut Page) + Send + Sync>;
-type Families<F> = Mutex<HashMap<&'static str, F>>;
+type Families<F> = Mutex<FxHashMap<&'static str, F>>;
 
 impl Metrics {
     pub fn count(&self, counter: &Counter, labels: Labels<'_>) {

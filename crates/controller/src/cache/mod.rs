@@ -206,6 +206,10 @@ impl Cache {
 
     fn put(&self, kind: &Kind, identity: &Identity, json: &str, origin: Origin) {
         let object = kind.refer(&identity.namespace, &identity.name);
+        // Each of our writes comes back on a watch, and need not be decoded twice.
+        if !self.state.lock().is_news(&object, identity, origin) {
+            return;
+        }
         let store = (kind.decode)(json);
         let mut state = self.state.lock();
         if state.admit(&object, identity, origin) {
@@ -252,16 +256,22 @@ fn tell<T>(listeners: &Listeners<T>, topic: &str, tell: impl Fn(&T)) {
     });
 }
 
+/// Pods have none here: they are many, and no decision waits for our own write to one.
+fn ordered_version(object: &ObjectRef, identity: &Identity) -> Option<u64> {
+    identity.resource_version.as_deref().filter(|_| object.kind != "Pod")?.parse().ok()
+}
+
 impl State {
     /// Whether a reading is newer than what is held. The reply to a write never brings back a deleted object.
+    fn is_news(&self, object: &ObjectRef, identity: &Identity, origin: Origin) -> bool {
+        let versions = self.versions.get(object).zip(ordered_version(object, identity));
+        versions.map_or(origin != Origin::Write, |(held, version)| *held < version)
+    }
+
+    /// Takes note of a reading if it is news, and says whether it is.
     fn admit(&mut self, object: &ObjectRef, identity: &Identity, origin: Origin) -> bool {
-        let version = identity.resource_version.as_deref().and_then(|version| version.parse().ok());
-        // Pods are many, and no decision waits for our own write to one.
-        let Some(version) = version.filter(|_| object.kind != "Pod") else { return origin != Origin::Write };
-        let is_news = self.versions.get(object).map_or(origin != Origin::Write, |held| *held < version);
-        if is_news {
-            self.versions.insert(object.clone(), version);
-        }
+        let is_news = self.is_news(object, identity, origin);
+        self.versions.extend(ordered_version(object, identity).filter(|_| is_news).map(|it| (object.clone(), it)));
         is_news
     }
 

@@ -32,6 +32,8 @@ pub struct Jobs {
     busy: HashSet<String>,
     rests: HashMap<(&'static str, String), Rest>,
     metrics: LoopMetrics,
+    /// The metrics already say that no job runs or waits.
+    is_shown_idle: bool,
 }
 
 struct Running {
@@ -113,11 +115,11 @@ impl Jobs {
         }
         let rest_ends = self.rests.values().map(|rest| rest.until).filter(|until| *until > since).min();
         tokio::select! {
-        biased;
-                    Some(finished) = self.tasks.join_next_with_id() => self.settle(finished),
-                    () = tokio::time::sleep_until(rest_ends.unwrap_or(since)), if rest_ends.is_some() => None,
-                    else => std::future::pending().await,
-                }
+            biased;
+            Some(finished) = self.tasks.join_next_with_id() => self.settle(finished),
+            () = tokio::time::sleep_until(rest_ends.unwrap_or(since)), if rest_ends.is_some() => None,
+            else => std::future::pending().await,
+        }
     }
 
     /// Frees the objects of all jobs that have ended, ahead of a pass.
@@ -130,9 +132,14 @@ impl Jobs {
         failures
     }
 
-    pub(super) fn report_load(&self) {
+    pub(super) fn report_load(&mut self) {
         let ages: Vec<_> = self.running.values().map(|job| job.since.elapsed()).collect();
-        self.metrics.load(self.lanes.values().map(Lane::depth).sum(), &ages);
+        let waiting = self.lanes.values().map(Lane::depth).sum();
+        let is_idle = waiting == 0 && ages.is_empty();
+        if !(is_idle && self.is_shown_idle) {
+            self.metrics.load(waiting, &ages);
+        }
+        self.is_shown_idle = is_idle;
     }
 
     fn settle(&mut self, finished: Finished) -> Option<Failure> {

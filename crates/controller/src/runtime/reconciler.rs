@@ -51,10 +51,11 @@ pub(crate) async fn drive(cx: Arc<Context>, mut reconciler: Box<dyn Reconciler>)
         warn!(controller = name, step, object, %error, "step failed and will be tried again");
     };
     let mut share = Share::new(if reconciler.is_urgent() { 20 } else { 200 }, BURST);
+    let span = info_span!("pass", controller = name);
     loop {
         jobs.reap().into_iter().for_each(report);
         let start = Instant::now();
-        let pass = reconciler.pass(&cx, &mut jobs).instrument(info_span!("pass", controller = name));
+        let pass = reconciler.pass(&cx, &mut jobs).instrument(span.clone());
         let (outcome, busy) = with_busy_time(pass).await;
         let (end, rest) = (Instant::now(), share.spend(busy, LONGEST_REST));
         metrics.passed(end - start, outcome.is_ok());

@@ -66,6 +66,8 @@ pub(super) fn run<'a>(
     waiting.retain(|pod| !held_back.contains(&pod.key));
     let pods: Vec<&Pod> =
         waiting.iter().chain(candidates.iter().flat_map(|candidate| &candidate.pods)).copied().collect();
+    // Empty nodes go without a look at what is on sale.
+    let options = &Options { launch: options.launch && !pods.is_empty(), ..options.clone() };
     let (scene, state) = Scene::new(snapshot, catalog, options, machines, &pods);
     let refs: FxHashMap<*const Pod, PodRef> =
         scene.pods().map(|pod| (std::ptr::from_ref(scene.pod(pod)), pod)).collect();

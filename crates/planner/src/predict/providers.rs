@@ -179,6 +179,10 @@ impl<'a> Providers<'a> {
         // A term that names a node can match no node to come.
         let terms = set.shape.node_affinity.as_ref().map(|affinity| {
             let open = affinity.terms.iter().filter(|term| term.name.iter().all(|name| name.admits(Some(""))));
+            // Mostly one term holds, and wording why the others do not is the larger part of the work.
+            if open.clone().any(|term| term.labels.iter().all(|requirement| holds(requirement, pool, labels))) {
+                return Presence::Runs;
+            }
             let best = open.map(|term| all(&term.labels)).max();
             best.unwrap_or_else(|| Presence::Off(format!("DaemonSet {} selects nodes by name", set.key)))
         });
@@ -186,13 +190,12 @@ impl<'a> Providers<'a> {
     }
 
     fn meets(&self, set: &DaemonSet, requirement: &Requirement, pool: &NodePool, labels: &dyn Labelled) -> Presence {
-        let key = canonical_key(&requirement.key);
-        let value = node_label(&labels, key);
-        if requirement.admits(value) || value.is_none() && pool_may_meet(pool, requirement, key) {
+        if holds(requirement, pool, labels) {
             return Presence::Runs;
         }
+        let key = canonical_key(&requirement.key);
         let selects = format!("DaemonSet {} selects {}", set.key, brief(requirement));
-        match value {
+        match node_label(&labels, key) {
             Some(value) => Presence::Off(format!("{selects}, and the node has {key}={value}")),
             None if self.is_set_at_launch(key) => {
                 Presence::Off(format!("{selects}, a label that this pool does not set"))
@@ -226,6 +229,12 @@ pub(super) fn selects_operator_label(set: &DaemonSet) -> bool {
 pub(super) fn is_of_the_purchase(key: &str) -> bool {
     let of_reservations = [labels::RESERVATION_ID, labels::RESERVATION_TYPE, labels::RESERVATION_INTERRUPTIBLE];
     [keys::ZONE, labels::ZONE_ID, keys::CAPACITY_TYPE].contains(&key) || of_reservations.contains(&key)
+}
+
+fn holds(requirement: &Requirement, pool: &NodePool, labels: &dyn Labelled) -> bool {
+    let key = canonical_key(&requirement.key);
+    let value = node_label(&labels, key);
+    requirement.admits(value) || value.is_none() && pool_may_meet(pool, requirement, key)
 }
 
 /// Whether the label is still open, like the zone, and the pool allows a value that will do.

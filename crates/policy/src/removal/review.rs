@@ -66,8 +66,7 @@ pub fn review<'a>(inputs: &Inputs<'a, '_>, activity: &mut Activity) -> Reviews<'
     let Inputs { snapshot, catalog, gates, now, .. } = *inputs;
     let standard =
         |pool: &'a NodePool| Standard::new(pool, snapshot.node_classes.get(pool.class_name()).map(|c| &**c), catalog);
-    let standards: BTreeMap<_, _> =
-        snapshot.node_pools.iter().map(|(name, pool)| (name.as_str(), standard(pool))).collect();
+    let mut standards = BTreeMap::new();
     let examiner = gates.node_repair.then(|| Examiner::new(snapshot, catalog));
     let surplus = if gates.static_capacity { surplus(inputs) } else { BTreeSet::new() };
     activity.prune(snapshot);
@@ -89,7 +88,8 @@ pub fn review<'a>(inputs: &Inputs<'a, '_>, activity: &mut Activity) -> Reviews<'
         let instance = (inputs.instance_of)(claim);
         let pods = snapshot.residents(&machine).all();
         let (mut marks, alarm) = (Marks::on(claim), &mut reviews.alarm);
-        if let Some(standard) = claim.pool_name().and_then(|name| standards.get(name)) {
+        if let Some(pool) = pool {
+            let standard = standards.entry(&pool.name).or_insert_with(|| standard(pool));
             marks.set_drift(standard.judge(claim, machine, instance.as_deref(), now));
         }
         marks.set_health(fault.as_ref(), reboot::succeeded_at(claim), now);
