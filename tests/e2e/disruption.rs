@@ -87,7 +87,8 @@ async fn a_job_that_binds_in_mid_move_survives(bed: &TestBed) {
 
     let mut job = claim_pod("training", "one-gpu");
     job["spec"]["nodeSelector"] = json!({"kubernetes.io/hostname": node});
-    job["spec"]["tolerations"] = json!([{"key": TAINT, "operator": "Exists"}]);
+    // It stands for one that was bound just before the node was closed, so neither the taint nor a cordon stops it.
+    job["spec"]["tolerations"] = json!([{"operator": "Exists"}]);
     let job = bed.apply_object(&job).await;
     bed.wait_bound("training").await;
     bed.nodes.change(&replacement.id, |boot| boot.never_joins = false);
