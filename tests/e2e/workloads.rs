@@ -1,7 +1,8 @@
 //! A plan's price survives the real scheduler, in whatever order the nodes come up, and consolidation finds it again.
 //!
 //! `WORKLOADS=all`, or a list of names with commas, runs others of `tests/workloads` in place of the usual ones.
-//! `WORKLOADS_SEED` sets the order, and `WORKLOADS_HOLD` the longest hold.
+//! `WORKLOADS_SEED` sets the order, `WORKLOADS_HOLD` the longest hold, and `WORKLOADS_REST` the seconds for which the
+//! fleet must then stay as it is.
 
 use std::time::{Duration, Instant};
 
@@ -32,9 +33,10 @@ fn chosen(usual: &str) -> Vec<String> {
 async fn the_fleet_that_binds_every_pod_costs_what_was_planned() {
     let mut over = Vec::new();
     for name in chosen(USUAL) {
-        let (planned, bought) = run(&name).await;
-        println!("{name}: planned {planned:.3}, bought {bought:.3}, {:+.2}%", (bought / planned - 1.0) * 100.0);
-        over.extend((bought > planned * TOLERANCE).then_some((name, planned, bought)));
+        let (planned, bought, evictions) = run(&name).await;
+        let excess = (bought / planned - 1.0) * 100.0;
+        println!("{name}: planned {planned:.3}, bought {bought:.3}, {excess:+.2}%; {evictions} evictions");
+        over.extend((bought > planned * TOLERANCE || evictions > 0).then_some((name, planned, bought, evictions)));
     }
     assert_eq!(over, []);
 }
@@ -81,15 +83,20 @@ impl Workload {
     }
 }
 
-/// The plan's price per hour, and that of everything launched until the last pod was bound.
-async fn run(name: &str) -> (f64, f64) {
+/// The plan's price per hour, that of everything that was launched, and the number of evictions.
+async fn run(name: &str) -> (f64, f64, usize) {
     // On a busy machine, seventy simulated nodes can take longer to come up than the default hold allows for.
     let bed = bare_setup().env("NODE_HOLD_DURATION", &setting("WORKLOADS_HOLD", "3m")).start().await;
     let workload = Workload::new(&bed, name);
     let seed = setting("WORKLOADS_SEED", "7").parse().unwrap();
     bed.nodes.boot_in_random_order(seed, Duration::from_secs(6), workload.boot.clone());
     workload.start(&bed, &workload.objects).await;
-    (workload.price, bed.aws.launches().iter().map(|instance| instance.price).sum())
+    tokio::time::sleep(Duration::from_secs(setting("WORKLOADS_REST", "0").parse().unwrap())).await;
+    (workload.price, bed.aws.launches().iter().map(|instance| instance.price).sum(), evictions(&bed))
+}
+
+fn evictions(bed: &TestBed) -> usize {
+    bed.audit().iter().filter(|call| call.uri.contains("/eviction")).count()
 }
 
 #[tokio::test]
@@ -123,8 +130,7 @@ async fn a_fleet_of_large_nodes_comes_to_rest_within_its_budget_near_a_fresh_pla
             last_change.0.elapsed() > AT_REST && workload.all(&bed, |pod| pod.node_name().is_some()).await
         })
         .await;
-        let evictions = bed.audit().iter().filter(|call| call.uri.contains("/eviction")).count();
-        let (over, each) = ((price() / workload.price - 1.0) * 100.0, evictions as f64 / workload.pods as f64);
+        let (over, each) = ((price() / workload.price - 1.0) * 100.0, evictions(&bed) as f64 / workload.pods as f64);
         println!("{name}: from {before:.2} to {:.2}, {over:+.1}% over a plan; {each:.2} evictions a pod", price());
         assert!(price() <= before && over <= 5.0, "{name} rests {over:.1}% over a plan");
     }
