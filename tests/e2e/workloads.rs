@@ -83,7 +83,7 @@ impl Workload {
     }
 }
 
-/// The plan's price per hour, that of everything that was launched, and the number of evictions.
+/// The plan's price per hour, that of everything launched until the last pod was bound, and the evictions by the end.
 async fn run(name: &str) -> (f64, f64, usize) {
     // On a busy machine, seventy simulated nodes can take longer to come up than the default hold allows for.
     let bed = bare_setup().env("NODE_HOLD_DURATION", &setting("WORKLOADS_HOLD", "3m")).start().await;
@@ -91,8 +91,9 @@ async fn run(name: &str) -> (f64, f64, usize) {
     let seed = setting("WORKLOADS_SEED", "7").parse().unwrap();
     bed.nodes.boot_in_random_order(seed, Duration::from_secs(6), workload.boot.clone());
     workload.start(&bed, &workload.objects).await;
+    let bought = bed.aws.launches().iter().map(|instance| instance.price).sum();
     tokio::time::sleep(Duration::from_secs(setting("WORKLOADS_REST", "0").parse().unwrap())).await;
-    (workload.price, bed.aws.launches().iter().map(|instance| instance.price).sum(), evictions(&bed))
+    (workload.price, bought, evictions(&bed))
 }
 
 fn evictions(bed: &TestBed) -> usize {
