@@ -31,7 +31,7 @@ impl World {
     }
 
     pub(crate) fn schedule(&mut self) {
-        let changed = std::mem::take(&mut self.index.changed_nodes);
+        let (changed, now) = (std::mem::take(&mut self.index.changed_nodes), self.now);
         let queue = self.index.pending.iter().map(|(key, place)| (Arc::clone(&self.index.pods[key]), *place));
         let queue: Vec<_> = queue.sorted_by_key(|(pod, place)| (Reverse(pod.priority()), *place)).collect();
         let is_nominated = |pod: &&Arc<Pod>| pod.object["status"]["nominatedNodeName"].is_string();
@@ -50,12 +50,20 @@ impl World {
                     self.allocate_claims(&pod.object, node);
                     self.assign(&pod.object, node);
                 }
-                None if pod.object.condition("PodScheduled")["reason"] == "Unschedulable" => {}
-                None => {
-                    let (now, message) = (self.now, "no node is available");
-                    let refusal = json!({"type": "PodScheduled", "status": "False", "reason": "Unschedulable", "message": message});
-                    self.edit(PODS, &pod.key, |pod| set_condition(pod, refusal, now));
+                // Preemption finds no victim, and takes the nomination back. Writing that causes no try by itself, and a
+                // gang's scheduler has its own ways.
+                None if is_nominated(&&pod)
+                    && !changed.is_empty()
+                    && pod.object.annotation(GANG_MINIMUM).is_empty() =>
+                {
+                    nominees.retain(|nominee| nominee.key != pod.key);
+                    self.edit(PODS, &pod.key, |pod| {
+                        drop_nomination(pod);
+                        set_condition(pod, refusal(), now);
+                    });
                 }
+                None if pod.object.condition("PodScheduled")["reason"] == "Unschedulable" => {}
+                None => drop(self.edit(PODS, &pod.key, |pod| set_condition(pod, refusal(), now))),
             }
             self.index.untried.remove(&pod.key);
         }
@@ -105,9 +113,17 @@ impl World {
         }
         self.edit(PODS, &pod.key(), |pod| {
             pod["spec"]["nodeName"] = node.into();
-            pod["status"].as_object_mut().and_then(|status| status.remove("nominatedNodeName"));
+            drop_nomination(pod);
             set_condition(pod, json!({"type": "PodScheduled", "status": "True"}), now);
         });
         self.audit_binding(pod, node);
     }
+}
+
+fn refusal() -> Value {
+    json!({"type": "PodScheduled", "status": "False", "reason": "Unschedulable", "message": "no node is available"})
+}
+
+fn drop_nomination(pod: &mut Value) {
+    pod["status"].as_object_mut().and_then(|status| status.remove("nominatedNodeName"));
 }

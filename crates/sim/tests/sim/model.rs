@@ -59,6 +59,22 @@ fn the_scheduler_prefers_the_emptier_node_unless_the_pod_is_nominated() {
 }
 
 #[test]
+fn a_pod_that_is_tried_while_its_node_is_closed_loses_its_nomination() {
+    let sim = Sim::new();
+    sim.stop();
+    let closed = |name| object("v1", "Node", name, json!({"unschedulable": true}));
+    let nomination_after = |change: &dyn Fn()| {
+        change();
+        sim.advance(seconds(1));
+        sim.get("Pod", "led").text("/status/nominatedNodeName").to_owned()
+    };
+    assert_eq!(nomination_after(&|| sim.apply_all(&[closed("own"), cpu_pod("led")])), "");
+    let nominate = || sim.patch("Pod", "led", json!({"status": {"nominatedNodeName": "own"}}));
+    assert_eq!(nomination_after(&nominate), "own");
+    assert_eq!(nomination_after(&|| sim.apply(&closed("other"))), "");
+}
+
+#[test]
 fn the_pods_of_a_silent_node_are_replaced_after_their_toleration() {
     let sim = Sim::new();
     sim.apply_all(&[pool("cpu", &["m6i"]), deployment(&cpu_pod("web"), 1)]);
