@@ -6,10 +6,11 @@ mod admission;
 use std::{sync::Arc, time::Duration};
 
 use async_trait::async_trait;
-use futures::future::{join_all, try_join_all};
+use futures::future::join_all;
 use k8s_openapi::api::core::v1 as core;
 use tenon_model::{Closure, ObjectKey, Pod};
 use tenon_policy::opening::{Handovers, Queue, Replacement, Step, View, nominees};
+use tokio::time::Instant;
 use tracing::{debug, info};
 
 pub(crate) use self::admission::Admission;
@@ -29,8 +30,8 @@ const WHILE_HOLDING: Duration = Duration::from_millis(500);
 const WHILE_ALL_OPEN: Duration = Duration::from_mins(1);
 /// Nominations and nodes reach the scheduler by separate watches.
 const NOMINATION_LEAD: Duration = Duration::from_millis(50);
-/// Lets the cache show a binding before the next is weighed.
-const AFTER_BINDING: Duration = Duration::from_secs(1);
+/// The longest that a node is left alone until the cache shows the pods that were bound to it.
+const LONGEST_LAG: Duration = Duration::from_mins(1);
 
 #[derive(Default)]
 pub(crate) struct Opener {
@@ -85,7 +86,11 @@ impl Opener {
             );
         }
         for (node, pods) in turns.bind {
-            jobs.start("bind", node, bind(Arc::clone(cx), node.to_owned(), pods, "until its spread pods are in place"));
+            jobs.start(
+                "bind",
+                node,
+                bind(Arc::clone(cx), node.to_owned(), pods, "until its planned pods are in place"),
+            );
         }
         if turns.is_filling {
             cx.cache.announce(FILLING);
@@ -133,13 +138,22 @@ async fn open(cx: Arc<Context>, node: String, closure: Closure, pods: Vec<Object
 }
 
 async fn bind(cx: Arc<Context>, node: String, pods: Vec<Arc<Pod>>, why_closed: &'static str) -> Result<Duration> {
-    try_join_all(pods.iter().map(|pod| cx.api.bind(&pod.key, &pod.uid, &node))).await?;
-    for pod in &pods {
-        let message = format!("bound to {node}, which stays cordoned {why_closed}");
-        cx.events.publish(Event::normal(Subject::pod(pod), "Scheduled", message));
-        info!(node, pod = %pod.key, "bound");
+    let outcomes = join_all(pods.iter().map(|pod| cx.api.bind(&pod.key, &pod.uid, &node))).await;
+    let seen = |pod: &Pod| cx.cache.snapshot().pods.get(&pod.key).filter(|seen| seen.uid == pod.uid).cloned();
+    let start = Instant::now();
+    for (pod, _) in pods.iter().zip(&outcomes).filter(|(_, outcome)| outcome.is_ok()) {
+        // Its room would seem free until then, and the API server takes a binding whether or not the pod fits.
+        while seen(pod).is_some_and(|seen| seen.is_pending()) && start.elapsed() < LONGEST_LAG {
+            tokio::time::sleep(WHILE_FILLING).await;
+        }
+        // kube-scheduler may have been first.
+        if seen(pod).is_some_and(|seen| seen.node_name.as_ref() == Some(&node)) {
+            let message = format!("bound to {node}, which stays cordoned {why_closed}");
+            cx.events.publish(Event::normal(Subject::pod(pod), "Scheduled", message));
+            info!(node, pod = %pod.key, "bound");
+        }
     }
-    Ok(AFTER_BINDING)
+    outcomes.into_iter().collect::<Result<()>>().map(|()| Duration::ZERO)
 }
 
 async fn close(cx: Arc<Context>, node: String) -> Result<Duration> {

@@ -4,15 +4,15 @@
 //! that can happen, a node is cordoned as it registers, and opened once the nodes before it have filled and its own
 //! pods have been nominated to it. DaemonSets tolerate a cordon, so drivers start meanwhile.
 //!
-//! `queue` lines up the nodes of plans, `turn` says which are due, and `handover` orders the replacements of moves. `spread`
-//! is the exception for pods that cannot go node by node.
+//! `queue` lines up the nodes of plans, `turn` says which are due, and `handover` orders the replacements of moves. `binding`
+//! is the exception, for the pods that this cannot lead to their nodes.
 //!
 //! All that this needs is on the Node and its NodeClaim, so a restart carries on where the crash left off.
 
+mod binding;
 mod handover;
 mod queue;
 pub(crate) mod room;
-mod spread;
 mod turn;
 
 use std::sync::Arc;

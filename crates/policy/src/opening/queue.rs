@@ -13,8 +13,9 @@ use tenon_model::{Machine, ObjectKey, Pod, PodShape, Snapshot};
 use tenon_planner::gang::Bookings;
 
 use super::{
-    View, is_held,
-    spread::Spreads,
+    View,
+    binding::Bindings,
+    is_held,
     turn::{FirstTurns, Place, State, due},
 };
 use crate::{
@@ -73,7 +74,7 @@ impl Queue {
         let mut queue: Vec<_> = machines.filter_map(|machine| self.place(view, &mut shapes, machine)).collect();
         queue.sort_by_key(|place| (place.purpose.planned, place.purpose.rank));
         let has_rivals = snapshot.pods.pending().any(|pod| pod.request().is_none());
-        let Spreads { due: bind, awaited_on } = Spreads::of(view, &queue);
+        let Bindings { due: bind, awaited_on } = Bindings::of(view, &queue);
         let mut turns = Turns { is_pacing: !bind.is_empty(), bind, ..Turns::default() };
         let is_pressed = queue.iter().any(|place| place.is_pressed(hold));
         for place in due(&queue, hold).into_iter().filter(|place| is_pressed || !awaited_on.contains(place.node)) {

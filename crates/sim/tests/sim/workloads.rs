@@ -1,6 +1,6 @@
 //! A plan's price survives the scheduler, and consolidation finds it again.
 
-use tenon_sim::{Object, Sim, hours, json, manifests::*, minutes, seconds};
+use tenon_sim::{Object, Sim, Value, hours, json, manifests::*, minutes, seconds};
 
 #[test]
 fn a_fleet_of_large_nodes_comes_to_rest_within_its_budget_at_the_price_of_a_fresh_plan() {
@@ -24,6 +24,44 @@ fn a_fleet_of_large_nodes_comes_to_rest_within_its_budget_at_the_price_of_a_fres
     sim.come_to_rest(minutes(10));
     assert_eq!((most_at_once, sim.machines().len(), sim.ready("serve")), (2, PODS, PODS));
     assert_eq!((sim.launches().len(), sim.removals().len()), (2 * PODS, PODS));
+}
+
+/// Two nodes for mixes of three sizes, whose pods are all pending at the start.
+fn mixes() -> Sim {
+    let sim = Sim::new();
+    for (name, cpu, replicas) in [("small", "1", 6), ("medium", "5", 2), ("large", "7", 2)] {
+        sim.apply(&deployment(&pod(name, json!({"cpu": cpu, "memory": "1Gi"})), replicas));
+    }
+    sim.advance(seconds(10));
+    sim.apply(&pool("cpu", &["c6a.4xlarge"]));
+    sim.wait("two launches", minutes(1), || sim.launches().len() == 2);
+    sim
+}
+
+#[test]
+fn a_node_for_a_mix_gets_that_mix_without_waiting_for_its_turn() {
+    for late in [0, 1] {
+        let sim = mixes();
+        sim.change(&sim.launches()[late].node, |boot| boot.is_silent = true);
+        let name = sim.launches()[1 - late].node.clone();
+        let node = || sim.find("Node", &name).unwrap_or_default();
+        sim.wait("the other node", minutes(5), || node().label("karpenter.sh/initialized") == "true");
+        sim.advance(seconds(2));
+        let bound = sim.list("Pod").iter().filter(|pod| pod.node_name().is_some() && !pod.is_daemon()).count();
+        let purpose: Value = sim.claim_of(&name).annotation("tenon.sh/purpose").parse().unwrap();
+        assert_eq!((json!(bound), sim.events("Scheduled").len()), (purpose["pods"].clone(), bound));
+    }
+}
+
+#[test]
+fn no_room_is_given_twice_while_the_cache_lags_behind_the_bindings() {
+    let sim = mixes();
+    sim.lag_watch("Pod", seconds(20));
+    for (name, replicas) in [("small", 6), ("medium", 2), ("large", 2)] {
+        sim.wait_ready(name, replicas);
+    }
+    sim.come_to_rest(hours(1));
+    assert_eq!((sim.launches().len(), sim.events("Scheduled").len()), (2, 10));
 }
 
 #[test]

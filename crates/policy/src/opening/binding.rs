@@ -1,8 +1,9 @@
-//! Pods that must be spread over zones.
+//! The pods that Tenon binds to new nodes itself, since kube-scheduler would not put them where they were planned.
 //!
-//! kube-scheduler binds them one by one, each to a zone that is not ahead. So they cannot fill nodes that open in turn,
-//! and other pods take their room. Instead their nodes wait for each other, and Tenon binds them all as planned.
-//! It binds the other plain pods of those nodes with them, since what room is left then suits only some mixes of pods.
+//! - A node that was bought for a mix of pods suits only that mix. Nominations do not hold it together: the scheduler
+//!   drops that of any pod that it happens to try while the node is still closed.
+//! - Pods that must be spread over zones are bound one by one, each to a zone that is not ahead. So they cannot fill nodes
+//!   that open in turn. Instead their nodes wait for each other, and then get all their pods.
 
 use std::{collections::HashSet, sync::Arc};
 
@@ -16,14 +17,14 @@ use super::{
 };
 
 #[derive(Default)]
-pub(super) struct Spreads<'a> {
+pub(super) struct Bindings<'a> {
     /// By node, the pods to bind now.
     pub due: Vec<(&'a str, Vec<Arc<Pod>>)>,
     /// The nodes that should stay closed until such pods are bound.
     pub awaited_on: HashSet<&'a str>,
 }
 
-impl<'a> Spreads<'a> {
+impl<'a> Bindings<'a> {
     pub(super) fn of(view: &View<'a>, queue: &[Place<'a>]) -> Self {
         let snapshot = view.snapshot;
         let planned = |place: &Place<'_>| {
@@ -33,21 +34,26 @@ impl<'a> Spreads<'a> {
         let starting = queue.iter().filter(|place| matches!(place.state, State::Coming | State::Booting(_)));
         let incomplete: HashSet<_> =
             starting.flat_map(planned).filter(|pod| is_spread(pod)).map(|pod| &pod.shape).collect();
-        let mut spreads = Self::default();
+        let mut bindings = Self::default();
         for place in queue.iter().filter(|place| matches!(place.state, State::Ready(_))) {
             let mut pods: Vec<_> = planned(place).filter(|pod| is_spread(pod)).cloned().collect();
-            let claim = place.claim.and_then(|name| snapshot.node_claims.get(name)).filter(|_| !pods.is_empty());
-            let room = claim.zip(snapshot.nodes.get(place.node)).map(|(claim, node)| Room::of(view, claim, node));
-            let Some(room) = room.filter(|room| room.can_bind(&pods, Closure::Turn)) else { continue };
-            spreads.awaited_on.insert(place.node);
-            if pods.extract_if(.., |pod| incomplete.contains(&pod.shape)).count() == 0 {
+            let is_particular = !pods.is_empty() || place.purpose.shapes.len() > 1;
+            let claim = place.claim.and_then(|name| snapshot.node_claims.get(name)).filter(|_| is_particular);
+            let Some((claim, node)) = claim.zip(snapshot.nodes.get(place.node)) else { continue };
+            let can_bind = |pods: &[Arc<Pod>]| Room::of(view, claim, node).can_bind(pods, Closure::Turn);
+            if !pods.is_empty() && !can_bind(&pods) {
+                continue;
+            }
+            let is_waiting = pods.extract_if(.., |pod| incomplete.contains(&pod.shape)).count() > 0;
+            if !is_waiting {
                 let others = planned(place).filter(|pod| pod.shape.spreads.is_empty()).cloned();
                 let all: Vec<_> = pods.iter().cloned().chain(others).collect();
-                pods = if room.can_bind(&all, Closure::Turn) { all } else { pods };
+                pods = if can_bind(&all) { all } else { pods };
             }
-            spreads.due.extend((!pods.is_empty()).then_some((place.node, pods)));
+            bindings.awaited_on.extend((is_waiting || !pods.is_empty()).then_some(place.node));
+            bindings.due.extend((!pods.is_empty()).then_some((place.node, pods)));
         }
-        spreads
+        bindings
     }
 }
 
