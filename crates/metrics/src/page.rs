@@ -28,15 +28,20 @@ impl Series {
     /// Any text is safe as a value.
     #[must_use]
     pub fn with(mut self, name: &str, value: &str) -> Self {
-        self.0.extend([if self.0.is_empty() { "" } else { "," }, name, "=\""]);
-        if value.bytes().any(|byte| matches!(byte, b'\\' | b'"' | b'\n')) {
-            self.0.push_str(&value.replace('\\', r"\\").replace('"', "\\\"").replace('\n', r"\n"));
-        } else {
-            self.0.push_str(value);
-        }
-        self.0.push('"');
+        push_label(&mut self.0, name, value);
         self
     }
+}
+
+/// Adds a label to text that is empty, or ends in another label or in a brace.
+fn push_label(text: &mut String, name: &str, value: &str) {
+    text.extend([if text.ends_with('"') { "," } else { "" }, name, "=\""]);
+    if value.bytes().any(|byte| matches!(byte, b'\\' | b'"' | b'\n')) {
+        text.push_str(&value.replace('\\', r"\\").replace('"', "\\\"").replace('\n', r"\n"));
+    } else {
+        text.push_str(value);
+    }
+    text.push('"');
 }
 
 impl Page {
@@ -54,9 +59,16 @@ impl Page {
     }
 
     pub fn sample(&mut self, name: &str, series: &Series, value: f64) {
-        let (open, close) = if series.0.is_empty() { ("", "") } else { ("{", "}") };
+        self.sample_with(name, series, &[], value);
+    }
+
+    /// The same, with further labels. Many samples can share `series` this way, and none needs a copy of it.
+    pub fn sample_with(&mut self, name: &str, series: &Series, more: &[(&str, &str)], value: f64) {
+        let (open, close) = if series.0.is_empty() && more.is_empty() { ("", " ") } else { ("{", "} ") };
+        self.text.extend([name, open, &series.0]);
+        more.iter().for_each(|(name, value)| push_label(&mut self.text, name, value));
         // Writing to a string cannot fail.
-        writeln!(self.text, "{name}{open}{}{close} {value}", series.0).ok();
+        writeln!(self.text, "{close}{value}").ok();
         if self.text.len() >= PART_BYTES {
             self.flush();
         }
@@ -97,7 +109,7 @@ impl Quantiles {
             for quantile in [0.0, 0.5, 0.9, 0.99, 1.0] {
                 let rank = (quantile * sorted.len() as f64).ceil() as usize;
                 let value = sorted.get(rank.saturating_sub(1)).copied().unwrap_or(f64::NAN);
-                page.sample(name, &series.clone().with("quantile", &quantile.to_string()), value);
+                page.sample_with(name, series, &[("quantile", &quantile.to_string())], value);
             }
             page.sample(&format!("{name}_sum"), series, samples.sum);
             page.sample(&format!("{name}_count"), series, samples.count);
@@ -114,6 +126,17 @@ mod tests {
         let mut page = Page::new(drop);
         page.sample("m", &Series::of([("a", "\"} 1\n\\"), ("b", "")]), 2.0);
         assert_eq!(page.text, "m{a=\"\\\"} 1\\n\\\\\",b=\"\"} 2\n");
+    }
+
+    #[test]
+    fn further_labels_follow_those_of_the_series() {
+        let mut page = Page::new(drop);
+        for series in [Series::default(), Series::of([("a", "1")])] {
+            page.sample("m", &series, 1.0);
+            page.sample_with("m", &series, &[("b", "2"), ("c", "")], 1.0);
+        }
+        let lines = ["m 1", r#"m{b="2",c=""} 1"#, r#"m{a="1"} 1"#, r#"m{a="1",b="2",c=""} 1"#];
+        assert_eq!(Vec::from_iter(page.text.lines()), lines);
     }
 
     #[test]

@@ -109,19 +109,16 @@ fn node_readings(snapshot: &Snapshot) -> Vec<Reading<'_>> {
 
 pub(super) fn write(page: &mut Page, snapshot: &Snapshot, now: Timestamp) {
     for kind in &KINDS {
-        let series = |it: &Reading| {
-            Series::of([
-                ("name", it.object),
-                ("type", it.condition),
-                ("status", spell(it.status)),
-                ("reason", it.reason),
-            ])
+        let sample = |page: &mut Page, name, it: &Reading, value| {
+            let labels =
+                [("name", it.object), ("type", it.condition), ("status", spell(it.status)), ("reason", it.reason)];
+            page.sample_with(name, &Series::default(), &labels, value);
         };
         let readings = (kind.read)(snapshot);
         page.gauge(kind.count, "1 for each condition of each object");
-        readings.iter().for_each(|reading| page.sample(kind.count, &series(reading), 1.0));
+        readings.iter().for_each(|reading| sample(page, kind.count, reading, 1.0));
         page.gauge(kind.age, "How long a condition has had its status");
-        readings.iter().for_each(|reading| page.sample(kind.age, &series(reading), reading.age(now).as_secs_f64()));
+        readings.iter().for_each(|reading| sample(page, kind.age, reading, reading.age(now).as_secs_f64()));
     }
 }
 

@@ -1,5 +1,7 @@
 //! A series for each node and pod, under Karpenter's names.
 
+use std::sync::LazyLock;
+
 use itertools::Itertools;
 use tenon_api::keys;
 use tenon_catalog::labels;
@@ -9,13 +11,13 @@ use tenon_model::{Node, Phase, Pod, Residents, Resources, Snapshot};
 use super::{in_base_units, snake_case};
 
 pub(super) fn write_nodes(page: &mut Page, snapshot: &Snapshot) {
-    let nodes: Vec<_> = snapshot.nodes.values().map(|node| (node_series(node), node)).collect();
+    let nodes: Vec<_> =
+        snapshot.nodes.values().map(|node| (node_series(node), node, snapshot.pods.on(&node.name))).collect();
     let mut gauge = |name, help, amounts: &dyn Fn(&Node, &Residents) -> Resources| {
         page.gauge(name, help);
-        for (series, node) in &nodes {
-            let on_node = snapshot.pods.on(&node.name);
+        for (series, node, on_node) in &nodes {
             for (resource, amount) in in_base_units(&amounts(node, on_node)) {
-                page.sample(name, &series.clone().with("resource_type", &resource), amount);
+                page.sample_with(name, series, &[("resource_type", &resource)], amount);
             }
         }
     };
@@ -49,13 +51,15 @@ fn sum<'a>(all: impl Iterator<Item = &'a Resources>) -> Resources {
 
 /// Labels that a node lacks are left out, which Prometheus treats as empty.
 fn node_series(node: &Node) -> Series {
-    let known = WELL_KNOWN.iter().filter_map(|key| Some((key.rsplit_once('/')?.1, node.label(key)?)));
+    static NAMES: LazyLock<[String; WELL_KNOWN.len()]> =
+        LazyLock::new(|| WELL_KNOWN.map(|key| snake_case(key.rsplit('/').next().unwrap_or(key))));
+    let known = WELL_KNOWN.iter().zip(&*NAMES).filter_map(|(key, name)| Some((name, node.label(key)?)));
     let own = Series::of([
         ("node_name", node.name.as_str()),
         ("managed", yes_or_no(is_managed(node))),
         ("phase", &node.phase),
     ]);
-    known.fold(own, |series, (name, value)| series.with(&snake_case(name), value))
+    known.fold(own, |series, (name, value)| series.with(name, value))
 }
 
 const WELL_KNOWN: [&str; 36] = [
@@ -117,9 +121,14 @@ pub(super) fn write_pods(page: &mut Page, snapshot: &Snapshot) {
         ]);
         for pod in pods {
             let owner = pod.owner.as_ref().map(|it| [&*it.kind, &*it.name].join("/")).unwrap_or_default();
-            let series = place.clone().with("name", &pod.key.name).with("namespace", &pod.key.namespace);
-            let series = series.with("owner", &owner).with("phase", phase(pod.phase));
-            page.sample(NAME, &series.with("ready", yes_or_no(pod.ready)), 1.0);
+            let own = [
+                ("name", &*pod.key.name),
+                ("namespace", &pod.key.namespace),
+                ("owner", &owner),
+                ("phase", phase(pod.phase)),
+                ("ready", yes_or_no(pod.ready)),
+            ];
+            page.sample_with(NAME, &place, &own, 1.0);
         }
     }
 }
