@@ -30,7 +30,7 @@ use futures::future::try_join_all;
 use jiff::Timestamp;
 use tenon_api::{keys, nodeclaim::DISRUPTION_REASON};
 use tenon_model::Snapshot;
-use tenon_planner::disruption::Stay;
+use tenon_planner::disruption::{Packings, Stay};
 use tenon_policy::{
     removal::{
         activity::Activity,
@@ -82,6 +82,7 @@ pub(crate) struct Disruption {
     stays: BTreeMap<String, Stay>,
     /// What each search hands on to the next. After a restart, one move in stages may be tried in vain again.
     abandoned: BTreeSet<String>,
+    packings: Packings,
     pace: Pace,
 }
 
@@ -139,6 +140,7 @@ impl Disruption {
             moved: BTreeMap::new(),
             stays: BTreeMap::new(),
             abandoned: BTreeSet::new(),
+            packings: Packings::default(),
             pace,
         }
     }
@@ -196,11 +198,13 @@ impl Disruption {
         let targets = targets.map(|name| (name, "a move counts on its room".to_owned()));
         let (kept, replace) = (judgement.kept().chain(resting).chain(targets).collect(), judgement.replacements());
         self.pace.start();
-        let (context, basis, abandoned) = (Arc::clone(cx), Arc::clone(snapshot), self.abandoned.clone());
+        let (context, basis) = (Arc::clone(cx), Arc::clone(snapshot));
+        let (abandoned, packings) = (self.abandoned.clone(), self.packings.clone());
         let search = move || {
             let (catalog, options) = (&context.inventory.catalog(), context.options(&basis));
             let (snapshot, settings) = (&basis, &context.settings.policy);
-            let search = Search { snapshot, catalog, settings, options: &options, kept, replace, abandoned, now };
+            let search =
+                Search { snapshot, catalog, settings, options: &options, kept, replace, abandoned, packings, now };
             (search.run(&|| context.ids.number()), options)
         };
         let ((decision, moves), options) = cx.clock.compute(search).await?;

@@ -19,7 +19,7 @@ const SHORTEST_IDLE: Duration = Duration::from_secs(30);
 const SHORTEST_IDLE_AT_REST: Duration = Duration::from_mins(5);
 const LONGEST_IDLE: Duration = Duration::from_hours(1);
 const LONGEST_IDLE_IF_HELD: Duration = Duration::from_mins(5);
-/// Searches that find nothing get a fiftieth of a core, once they have used this much.
+/// Searches that find nothing get a hundredth of a core, once they have used this much.
 const FRUITLESS_BURST: Duration = Duration::from_secs(10);
 const LONGEST_REST: Duration = Duration::from_mins(3);
 
@@ -36,7 +36,7 @@ pub(super) struct Pace {
 
 impl Pace {
     pub(super) fn new(changes: Arc<Notify>) -> Self {
-        let (fruitless, at_once) = (Share::new(50, FRUITLESS_BURST), Timestamp::MIN);
+        let (fruitless, at_once) = (Share::new(100, FRUITLESS_BURST), Timestamp::MIN);
         Self {
             changes,
             has_changed: true,

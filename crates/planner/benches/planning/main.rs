@@ -19,7 +19,7 @@ use tenon_catalog::Catalog;
 use tenon_model::Snapshot;
 use tenon_planner::{
     Options, Plan,
-    disruption::{self, Settings},
+    disruption::{self, Packings, Settings},
 };
 
 /// The binary's own.
@@ -65,18 +65,20 @@ fn main() -> std::io::Result<()> {
     Ok(())
 }
 
-/// The median time of some runs, and the last one's result.
-fn median<T>(mut run: impl FnMut() -> T) -> (Duration, T) {
+/// The median time of some runs, with the peak memory and the result of the first. Later runs add to the peak what the
+/// allocator has kept.
+fn median<T>(mut run: impl FnMut() -> T) -> (Duration, String, T) {
     let mut times = Vec::new();
-    loop {
+    let mut timed = || {
         let start = Instant::now();
         let result = run();
         times.push(start.elapsed());
-        if times.len() == RUNS {
-            times.sort();
-            return (times[RUNS / 2], result);
-        }
-    }
+        result
+    };
+    let (result, memory) = (timed(), peak_memory());
+    (1..RUNS).for_each(|_| drop(timed()));
+    times.sort();
+    (times[RUNS / 2], memory, result)
 }
 
 /// Of the whole process, the generated input included. Only Linux tells.
@@ -91,12 +93,11 @@ fn time_plan(snapshot: &Snapshot, catalog: &Catalog) {
     report(median(|| tenon_planner::plan(snapshot, catalog, &Options::default())));
 }
 
-fn report((time, plan): (Duration, Plan)) {
+fn report((time, memory, plan): (Duration, String, Plan)) {
     let on_existing: usize = plan.existing.iter().map(|placement| placement.pods.len()).sum();
     let (nodes, price, unplaced) = (plan.nodes.len(), plan.price(), plan.unplaced.len());
     println!(
-        "{time:.2?}, {}; {nodes} new nodes at {price}, {on_existing} pods on existing ones, {unplaced} unplaced",
-        peak_memory()
+        "{time:.2?}, {memory}; {nodes} new nodes at {price}, {on_existing} pods on existing ones, {unplaced} unplaced"
     );
 }
 
@@ -104,11 +105,14 @@ fn settings() -> Settings {
     Settings { is_rehearsal: true, ..Settings::at(Timestamp::UNIX_EPOCH) }
 }
 
-/// No budget cuts the search short.
+/// No budget cuts the search short. It is timed as a controller's first, and as a later one.
 fn time_search(snapshot: &Snapshot, settings: &Settings) {
     let catalog = Catalog::builtin();
-    let (time, decision) = median(|| disruption::decide(snapshot, &catalog, &Options::default(), settings));
-    println!("{time:.2?}, {}; {} moves among {} nodes", peak_memory(), decision.moves.len(), snapshot.nodes.len());
+    let search = |settings: &Settings| disruption::decide(snapshot, &catalog, &Options::default(), settings);
+    let (first, memory, decision) = median(|| search(&Settings { packings: Packings::default(), ..settings.clone() }));
+    let (again, ..) = median(|| search(settings));
+    let (moves, nodes) = (decision.moves.len(), snapshot.nodes.len());
+    println!("{first:.2?}, and {again:.2?} again, {memory}; {moves} moves among {nodes} nodes");
 }
 
 /// Only a cluster at rest goes through every size of set. A high least saving makes rest come soon.

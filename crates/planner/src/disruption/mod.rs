@@ -42,6 +42,7 @@ pub use self::{
     stages::awaiting,
     stay::Stay,
 };
+pub use crate::pack::Packings;
 use crate::{NewNode, Options, Placement, gang};
 
 #[derive(Clone, Debug)]
@@ -62,6 +63,8 @@ pub struct Settings {
     pub replace: BTreeMap<String, Terms>,
     /// The last decision's [`Decision::abandoned`].
     pub abandoned: BTreeSet<String>,
+    /// Keep it from one decision to the next, and the nodes that have not changed are not packed again.
+    pub packings: Packings,
     /// Nothing will be acted on: time counts as passed, and a Node needs no NodeClaim, nor a NodeClaim a status.
     pub is_rehearsal: bool,
 }
@@ -79,6 +82,7 @@ impl Settings {
             kept: BTreeMap::new(),
             replace: BTreeMap::new(),
             abandoned: BTreeSet::new(),
+            packings: Packings::default(),
             is_rehearsal: false,
         }
     }

@@ -60,6 +60,7 @@ pub(super) fn run<'a>(
     if candidates.is_empty() {
         return;
     }
+    settings.packings.begin_search();
     // A pod that the scheduler has not looked at yet needs its room just as much.
     let mut waiting = wanted::pods(snapshot, &Options { only_unschedulable: false, ..Options::default() }, machines);
     let held_back = gang::held_back(snapshot, options);
@@ -302,7 +303,7 @@ impl<'a> Search<'_, 'a> {
 
     /// Half of `steps` is shared evenly, and half goes to the first few sets, which are the likeliest to gain.
     fn try_sets(&mut self, sets: Vec<&[&Target<'a>]>, steps: u64, totals: &BTreeMap<&str, PoolTotals>) {
-        let even_share = steps / 2 / sets.len().max(1) as u64;
+        let even_share = steps / 2 / roughly(sets.len()) as u64;
         let mut bonus = steps / 2;
         for set in sets {
             let pool = set[0].candidate.pool.name.as_str();
@@ -393,6 +394,12 @@ impl<'a> Search<'_, 'a> {
         }
         self.decision.moves.push(made);
     }
+}
+
+/// A count, rounded up by under an eighth. So the effort for each node, and with it the packer's problem, mostly stays the
+/// same when another comes or goes.
+fn roughly(count: usize) -> usize {
+    count.max(1).next_multiple_of(count.next_power_of_two().div_ceil(16))
 }
 
 /// Neighbours in order of waste; then nodes from all over that order, whose pods are likelier to complement each other.

@@ -130,6 +130,7 @@ impl<'t, 'a> Trial<'t, 'a> {
             ceiling,
             buyable: buyable.clone(),
             shortlist: Some(self.shortlist),
+            packings: Some(&self.settings.packings),
             is_trial: true,
             keeps_bookings: self.keeps_bookings,
         };

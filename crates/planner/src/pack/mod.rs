@@ -7,11 +7,12 @@
 //! - [`search`] improves on that by rounding the linear program of [`simplex`], whose columns [`knapsack`] finds;
 //! - [`slices`] does that piece by piece, where the kinds of item are too many for one program.
 //!
-//! Effort is counted in steps, never in time, so one problem always has one answer.
+//! Effort is counted in steps, never in time, so one problem always has one answer, which [`memory`] can keep.
 
 mod exact;
 mod greedy;
 mod knapsack;
+mod memory;
 mod rates;
 mod reduce;
 mod search;
@@ -24,6 +25,7 @@ use std::{cell::Cell, rc::Rc};
 
 use fixedbitset::FixedBitSet;
 
+pub use self::memory::Packings;
 use crate::tallies::{Marks, Tallies};
 
 /// Above this many kinds of item in one part, the linear program costs more than it saves.
@@ -42,6 +44,7 @@ pub(crate) struct Problem<'a> {
     pub confirm: &'a dyn Fn(usize, &Filling) -> bool,
 }
 
+#[derive(Hash)]
 pub(crate) struct Item {
     pub count: u32,
     pub marks: Marks,
@@ -60,6 +63,7 @@ pub(crate) struct BinType {
 }
 
 /// The size of every item in the bins that share this table, one row of `dimensions` an item.
+#[derive(Hash)]
 pub(crate) struct SizeTable {
     pub dimensions: usize,
     pub sizes: Vec<i64>,

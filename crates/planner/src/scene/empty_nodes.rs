@@ -28,7 +28,7 @@ pub(crate) struct EmptyNode {
 
 pub(crate) struct EmptyNodes {
     empty_nodes: Vec<EmptyNode>,
-    by_offer: Vec<usize>,
+    by_offer: Vec<u32>,
     /// By dimension.
     ladders: Vec<Ladder>,
     /// The offers that start out with each device set.
@@ -106,17 +106,20 @@ impl EmptyNodes {
 
         let mut empty_nodes = Vec::new();
         let mut known = FxHashMap::default();
-        let mut key = (std::ptr::null(), Vec::new(), Vec::new());
-        let mut by_offer = Vec::with_capacity(offers.len());
+        let mut by_offer: Vec<u32> = Vec::with_capacity(offers.len());
+        // DaemonSets and devices tell apart the offers of one build.
+        let telling: Vec<_> = daemons.iter().map(|daemon| &daemon.sites).chain(&reaches).collect();
+        let mut key = Vec::new();
         for (site, offer) in offers.iter().enumerate() {
-            let (build, running, reached) = &mut key;
-            *build = Rc::as_ptr(&offer.build);
-            running.splice(.., daemons.iter().positions(|daemon| daemon.sites.contains(site)));
-            reached.splice(.., reaches.iter().positions(|reach| reach.contains(site)));
+            key.splice(.., [Rc::as_ptr(&offer.build).addr()]);
+            key.extend(telling.iter().positions(|sites| sites.contains(site)));
             by_offer.push(known.get(&key).copied().unwrap_or_else(|| {
-                empty_nodes.push(builder.empty_node(offer, &key.1, &key.2));
-                known.insert(key.clone(), empty_nodes.len() - 1);
-                empty_nodes.len() - 1
+                let running = daemons.iter().positions(|daemon| daemon.sites.contains(site)).collect_vec();
+                let reached = reaches.iter().positions(|reach| reach.contains(site)).collect_vec();
+                let id = empty_nodes.len() as u32;
+                empty_nodes.push(builder.empty_node(offer, &running, &reached));
+                known.insert(key.clone(), id);
+                id
             }));
         }
 
@@ -124,13 +127,13 @@ impl EmptyNodes {
             |test: &dyn Fn(&Offer<'_>) -> bool| sites.those((0..offers.len()).filter(|&site| test(&offers[site])));
         let mut device_sets = std::collections::BTreeMap::<DeviceSetId, SiteSet>::new();
         for (site, &empty_node) in by_offer.iter().enumerate() {
-            device_sets.entry(empty_nodes[empty_node].device_set).or_insert_with(|| sites.none()).insert(site);
+            device_sets.entry(empty_nodes[empty_node as usize].device_set).or_insert_with(|| sites.none()).insert(site);
         }
         let mut by_pool = vec![sites.none(); sites.market.pools.len()];
         offers.iter().enumerate().for_each(|(site, offer)| by_pool[offer.purchase.pool.index].insert(site));
         let ladder = |dimension: usize| {
             let amounts: Vec<_> = empty_nodes.iter().map(|node| node.room[dimension]).collect();
-            Ladder::new(sites.all_offers.len(), &amounts, &by_offer)
+            Ladder::new(sites.all_offers.len(), &amounts, by_offer.iter().map(|&it| it as usize).enumerate())
         };
         Self {
             ladders: (0..dimensions.len()).map(ladder).collect(),
@@ -150,11 +153,11 @@ impl EmptyNodes {
     }
 
     pub(crate) fn id_of(&self, offer: usize) -> usize {
-        self.by_offer[offer]
+        self.by_offer[offer] as usize
     }
 
     pub(crate) fn of(&self, offer: usize) -> &EmptyNode {
-        &self.empty_nodes[self.by_offer[offer]]
+        &self.empty_nodes[self.id_of(offer)]
     }
 
     /// The DaemonSet that takes the most of a resource on an offer, and how much.
@@ -171,10 +174,7 @@ impl EmptyNodes {
     }
 
     pub(crate) fn keep_with(&self, offers: &mut SiteSet, dimension: usize, amount: i64) {
-        match self.ladders[dimension].at_least(amount) {
-            Some(enough) => offers.intersect_with(enough),
-            None => offers.clear(),
-        }
+        self.ladders[dimension].keep_with(offers, amount);
     }
 
     /// Keeps the offers whose devices hold some device needs.

@@ -43,8 +43,6 @@ pub(crate) struct Group<'a> {
     pub residence: Residence,
     digest: OnceCell<ShapeDigest>,
     pub(super) launchable: OnceCell<Launchable>,
-    /// The hosts among its sites that had room for one of its pods before any was placed.
-    pub(super) roomy_hosts: OnceCell<SiteSet>,
 }
 
 pub(crate) enum Preference {

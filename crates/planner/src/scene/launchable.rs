@@ -67,7 +67,8 @@ impl Scene<'_> {
                 *doubted.entry(kind(offer)).or_insert_with(|| !self.questions(offer, group).is_empty())
             }),
         );
-        let sure = self.sites.those(fitting.difference(&guesses));
+        let mut sure = fitting.clone();
+        sure.difference_with(&guesses);
         let is_a_guess = !guesses.is_disjoint(&fitting)
             && (sure.is_clear() || self.limits_leave_only(&(&guesses & &fitting), &sure, group));
         let left_out = if is_a_guess { &sure } else { &guesses };

@@ -1,6 +1,7 @@
 //! What placing pods changes.
 
 use std::{
+    cell::OnceCell,
     collections::{BTreeMap, BTreeSet},
     ops::Range,
     rc::Rc,
@@ -19,21 +20,24 @@ use super::{
     Group, Host, Residence, Scene, SiteSet,
     empty_nodes::leave_to_dra,
     gpu_shares,
+    ladder::Ladder,
     needs::{self, Found},
     volumes::driver_of,
 };
 use crate::{pack::consume, predict::ATTACHMENTS, tallies::Tallies};
 
-/// Cheap to clone, so that a placement can be tried and thrown away.
+/// Cheap to clone, so that a placement can be tried and thrown away: clones share each list until one of them writes to it.
 #[derive(Clone)]
 pub(crate) struct State {
     first_host: usize,
     dimensions: usize,
     /// One row for each host.
-    room: Vec<i64>,
+    room: Rc<[i64]>,
+    /// The room before any pod was placed, and by dimension, the hosts in order of that.
     first_room: Rc<[i64]>,
-    host_tallies: Vec<Rc<Tallies>>,
-    devices: Vec<Rc<NodeDevices>>,
+    ladders: Rc<OnceCell<Vec<Ladder>>>,
+    host_tallies: Rc<[Rc<Tallies>]>,
+    devices: Rc<Vec<Rc<NodeDevices>>>,
     pub shared: SharedUsage,
     /// The hosts that take pods.
     pub open: SiteSet,
@@ -65,8 +69,9 @@ impl State {
             dimensions: scene.dimensions.len(),
             room: sites.hosts.iter().flat_map(|host| free_room(scene, host)).collect(),
             first_room: Rc::default(),
+            ladders: Rc::default(),
             host_tallies: sites.hosts.iter().map(|_| Rc::default()).collect(),
-            devices: Vec::new(),
+            devices: Rc::default(),
             shared: scene.device_needs.shared.clone(),
             open: sites.those(sites.host_sites().filter(|&site| sites.host(site).takes_pods)),
             census: scene.topology.counters.iter().map(|counter| census(counter.parts().len())).collect(),
@@ -78,7 +83,7 @@ impl State {
             let host = sites.host(site);
             if !scene.device_needs.is_empty() {
                 let devices = state.free_devices(scene, host, &extended_claims);
-                state.devices.push(Rc::new(devices));
+                Rc::make_mut(&mut state.devices).push(Rc::new(devices));
             }
             state.reserve_for_daemons(scene, site);
             if host.is_leaving || scene.topology.is_empty() {
@@ -91,16 +96,23 @@ impl State {
                 state.settle(scene, residences.entry(same).or_insert_with(|| scene.residence_of(pod)), site);
             }
         }
-        state.first_room = state.room.as_slice().into();
+        state.first_room = Rc::clone(&state.room);
         state
     }
 
-    /// The open hosts that may have room for a pod of the group. Room only shrinks, so the search is made once.
-    pub(crate) fn hosts_for(&self, scene: &Scene<'_>, group: &Group<'_>) -> SiteSet {
-        let has_room =
-            |&site: &usize| group.size.iter().zip(&self.first_room[self.row(site)]).all(|(size, room)| size <= room);
-        let find = || scene.sites.those(group.sites.difference(&scene.sites.all_offers).filter(has_room));
-        group.roomy_hosts.get_or_init(find) & &self.open
+    /// The open hosts that may have room for a pod of the group. Room only shrinks, so the first room tells.
+    pub(crate) fn hosts_for(&self, group: &Group<'_>) -> SiteSet {
+        let ladder = |dimension| {
+            let amounts: Vec<_> = self.first_room.iter().skip(dimension).step_by(self.dimensions).copied().collect();
+            Ladder::new(self.open.len(), &amounts, (self.first_host..).zip(0..amounts.len()))
+        };
+        let mut hosts = &*group.sites & &self.open;
+        for (ladder, &amount) in
+            self.ladders.get_or_init(|| (0..self.dimensions).map(ladder).collect()).iter().zip(&group.size)
+        {
+            ladder.keep_with(&mut hosts, amount);
+        }
+        hosts
     }
 
     pub(crate) fn room(&self, site: usize) -> &[i64] {
@@ -137,18 +149,19 @@ impl State {
 
     pub(crate) fn take_room(&mut self, site: usize, size: &[i64]) {
         let row = self.row(site);
-        consume(&mut self.room[row], size, 1);
+        consume(&mut Rc::make_mut(&mut self.room)[row], size, 1);
     }
 
     pub(crate) fn take_devices(&mut self, site: usize, allocation: &tenon_dra::Allocation) {
-        allocation.commit(Rc::make_mut(&mut self.devices[site - self.first_host]), &mut self.shared);
+        let devices = &mut Rc::make_mut(&mut self.devices)[site - self.first_host];
+        allocation.commit(Rc::make_mut(devices), &mut self.shared);
     }
 
     /// Counts a pod in at a site: a host, or an offer that stands for the domains of a new node.
     pub(crate) fn settle(&mut self, scene: &Scene<'_>, residence: &Residence, site: usize) {
         self.count_pod(scene, residence, site, 1);
         if let Some(host) = site.checked_sub(self.first_host).filter(|_| !residence.marks.is_empty()) {
-            Rc::make_mut(&mut self.host_tallies[host]).add(&residence.marks, 1);
+            Rc::make_mut(&mut Rc::make_mut(&mut self.host_tallies)[host]).add(&residence.marks, 1);
         }
     }
 

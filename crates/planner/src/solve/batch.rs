@@ -186,7 +186,11 @@ fn pack_lots(scene: &Scene<'_>, lots: &[&mut Lot], tier: &SiteSet, limits: &[i64
     };
     let items = lots.iter().map(|lot| pack::Item { count: lot.pods.len() as u32, marks: lot.marks.clone() }).collect();
     let ceiling = effort.ceiling.map_or(f64::INFINITY, Price::dollars);
-    pack::solve(Problem { items, bins, tables, limits: limits.to_vec(), confirm: &confirm, ceiling }, effort.steps)
+    let problem = Problem { items, bins, tables, limits: limits.to_vec(), confirm: &confirm, ceiling };
+    match effort.packings {
+        Some(packings) => packings.solve(problem, effort.steps),
+        None => pack::solve(problem, effort.steps),
+    }
 }
 
 /// The offers of a tier that the packer can tell apart, and the tables of sizes that they refer to.

@@ -26,6 +26,7 @@ use tenon_model::Price;
 use self::{batch::Batch, domains::Attempt};
 pub(crate) use self::{bins::Bin, domains::Verdict, hosts::bought_for};
 use crate::admission::Applicants;
+use crate::pack::Packings;
 use crate::scene::{DeviceNeedId, PodRef, RuleKind, Scene, SiteSet, State};
 
 /// The pods to place, one list for each group that has any, in the scene's order of groups.
@@ -45,6 +46,8 @@ pub(crate) struct Effort<'s> {
     pub buyable: SiteSet,
     /// The only offers that the packer needs to look at, where that is known.
     pub shortlist: Option<&'s SiteSet>,
+    /// Where to look for the packer's answers first, and to leave them.
+    pub packings: Option<&'s Packings>,
     /// The pods still run elsewhere, and the caller wants all of them placed or none.
     pub is_trial: bool,
     /// Whether pods go first to the nodes that were bought for their like.
@@ -59,6 +62,7 @@ impl Effort<'_> {
             ceiling: None,
             buyable: scene.sites.all_offers.clone(),
             shortlist: None,
+            packings: None,
             is_trial: false,
             keeps_bookings: true,
         }
@@ -223,7 +227,7 @@ impl<'s, 'a> Solver<'s, 'a> {
     fn keep_worthwhile(&self, run: &mut Run, count: usize, were_expected: bool) {
         if !self.effort.is_trial && self.scene.options.admitted_anywhere.is_some() {
             // A host without room must not count as serving any of them.
-            run.hosts.intersect_with(&self.state.hosts_for(self.scene, &self.scene.groups[run.group]));
+            run.hosts.intersect_with(&self.state.hosts_for(&self.scene.groups[run.group]));
             let applicants = Applicants { group: run.group, count, affordable: &self.affordable, were_expected };
             self.scene.drop_costly_hosts(&mut run.hosts, &self.state, applicants);
         }
@@ -231,12 +235,9 @@ impl<'s, 'a> Solver<'s, 'a> {
 
     fn start_run(&self, group: usize) -> Run {
         let wanted = &self.scene.groups[group];
-        // Many trials share one search for the hosts with room. A single plan stops at the first that it finds.
-        let mut hosts = if self.effort.is_trial {
-            self.state.hosts_for(self.scene, wanted)
-        } else {
-            &*wanted.sites & &self.state.open
-        };
+        // Many trials share one index of the hosts with room. A single plan stops at the first that it finds.
+        let mut hosts =
+            if self.effort.is_trial { self.state.hosts_for(wanted) } else { &*wanted.sites & &self.state.open };
         wanted
             .device_need
             .and_then(|need| self.exhausted.get(&need))

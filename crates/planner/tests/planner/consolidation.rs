@@ -156,10 +156,12 @@ fn no_move_raises_the_price_strands_a_pod_or_exceeds_a_budget_and_moves_come_to_
     let mut moves = 0;
     for seed in 0..40 {
         let (mut snapshot, budget) = shrunken_cluster(seed);
-        let pods = snapshot.pods.len();
+        let (pods, lasting) = (snapshot.pods.len(), settings());
         for round in 0.. {
             assert!(round < 50, "seed {seed} does not come to rest");
             let decision = disruption::decide(&snapshot, &CATALOG, &Options::default(), &settings());
+            let with_memory = disruption::decide(&snapshot, &CATALOG, &Options::default(), &lasting);
+            assert_eq!(decision.moves, with_memory.moves, "seed {seed}");
             assert!(decision.moves.iter().map(|made| made.remove.len()).sum::<usize>() <= budget, "seed {seed}");
             for made in &decision.moves {
                 let before = price(&snapshot);

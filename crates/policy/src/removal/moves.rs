@@ -13,7 +13,7 @@ use tenon_catalog::Catalog;
 use tenon_model::{NodeClaim, Snapshot};
 use tenon_planner::{
     NewNode, Options,
-    disruption::{self as planner, Decision, Reason, Terms},
+    disruption::{self as planner, Decision, Packings, Reason, Terms},
 };
 
 use super::record::{Motive, Record};
@@ -48,14 +48,15 @@ pub struct Search<'a> {
     pub replace: BTreeMap<String, Terms>,
     /// The last search's [`Decision::abandoned`].
     pub abandoned: BTreeSet<String>,
+    pub packings: Packings,
     pub now: Timestamp,
 }
 
 impl Search<'_> {
     /// The planner's decision, with its moves taken out and made ready. `random` names the replacements.
     pub fn run(self, random: &dyn Fn() -> u64) -> (Decision, Vec<Move>) {
-        let Self { snapshot, catalog, settings, options, kept, replace, abandoned, now } = self;
-        let terms = planner::Settings { kept, replace, abandoned, ..planner_settings(settings, now) };
+        let Self { snapshot, catalog, settings, options, kept, replace, abandoned, packings, now } = self;
+        let terms = planner::Settings { kept, replace, abandoned, packings, ..planner_settings(settings, now) };
         let mut decision = planner::decide(snapshot, catalog, options, &terms);
         let destinations = decision.moves.iter().map(|chosen| chosen.launch.len() + chosen.onto.len()).sum();
         let brakes = brake::all(snapshot, settings.launch_backoff, now);
