@@ -108,9 +108,9 @@ async fn memory(times: usize) {
     let pods = pods.len();
     let peak = status_mib(bed.controller.process().id(), "VmHWM:");
     let (code, took) = (status_mib(bed.controller.process().id(), "RssFile:"), started.elapsed());
-    println!(
-        "{pods} pending pods, {launched} nodes launched in {took:.0?}: peak memory {peak:.0} MiB, {code:.0} of it code"
-    );
+    let share = processor_time(bed.controller.process().id()).div_duration_f64(took) * 100.0;
+    println!("{pods} pending pods, {launched} nodes launched in {took:.0?}: {share:.0}% of a core");
+    println!("  peak memory {peak:.0} MiB, {code:.0} of it code");
 }
 
 /// From just before a pod is sent to the API server until its CreateFleet reaches EC2.

@@ -149,13 +149,15 @@ pub fn steps<'a>(
 
 /// Whether a node should be closed from the moment that it registers. It may be ready at once, and a pod that waits for a
 /// much cheaper one would then bind sooner than [`steps`] could close it.
-pub fn joins_closed(view: &View<'_>, claim: &NodeClaim, catalog: &Catalog) -> bool {
+pub fn joins_closed(view: &View<'_>, claim: &NodeClaim, node: &str, catalog: &Catalog) -> bool {
     let machine = &Machine { claim: Some(claim), node: None };
     let has_rival = |lowest: Price| lowest.times(DEAR) < cost::price_of(machine, catalog);
     view.placements.lowest_price.is_some_and(has_rival)
         && is_accelerated(machine, catalog)
         && paying_pool(view.snapshot, machine).is_some()
         && claim.replaces().next().is_none()
+        // The plan knew it by one name or the other.
+        && !view.placements.buffer_nodes.iter().any(|name| *name == claim.name || name == node)
 }
 
 fn spoken_for(view: &View<'_>, catalog: &Catalog) -> BTreeSet<String> {

@@ -49,7 +49,8 @@ pub(super) async fn register(cx: Arc<Context>, claim: Arc<NodeClaim>, node: Arc<
     let waits =
         Purpose::of(&claim).is_some_and(|purpose| matches!(purpose.opening, Opening::Nominated | Opening::InTurn));
     let hold = is_new && (waits && !cx.settings.policy.node_hold_duration.is_zero() || claim.seats().is_some());
-    let closure = if hold { Some(Closure::Turn) } else { is_costly(&cx, &claim).then_some(Closure::Cost) };
+    let closure =
+        if hold { Some(Closure::Turn) } else { (is_new && is_costly(&cx, &claim, &node)).then_some(Closure::Cost) };
     if !removal::register(&cx, &node.name, &claim, closure).await? {
         return Ok(Duration::from_secs(1));
     }
@@ -67,9 +68,9 @@ pub(super) async fn register(cx: Arc<Context>, claim: Arc<NodeClaim>, node: Arc<
     Ok(Duration::from_secs(1))
 }
 
-fn is_costly(cx: &Context, claim: &NodeClaim) -> bool {
+fn is_costly(cx: &Context, claim: &NodeClaim, node: &Node) -> bool {
     let view = View { snapshot: &cx.cache.snapshot(), placements: &cx.placements(), now: cx.now() };
-    joins_closed(&view, claim, &cx.inventory.catalog())
+    joins_closed(&view, claim, &node.name, &cx.inventory.catalog())
 }
 
 /// A fleet's reply does not name the partition that EC2 chose, and pods must not land before the node is labelled

@@ -76,6 +76,25 @@ fn a_small_job_that_is_pending_when_a_p4d_joins_does_not_slip_in() {
 }
 
 #[test]
+fn a_buffers_node_joins_open_whatever_is_pending() {
+    let sim = Sim::with(|setup| setup.driver = Driver::None);
+    sim.boot(|boot| boot.built_in_plugin = true);
+    let spec = json!({"podTemplateRef": {"name": "large"}, "replicas": 1});
+    let buffer = object("autoscaling.x-k8s.io/v1beta1", "CapacityBuffer", "spare", spec);
+    sim.apply_all(&[
+        consolidating(pool("gpu", &[P4D, "g5.xlarge"])),
+        pod_template(&on_a100(gpu_pod("large", 8))),
+        buffer,
+    ]);
+    sim.advance(seconds(15));
+    let on_a10g = json!({"spec": {"nodeSelector": {"karpenter.k8s.aws/instance-gpu-name": "a10g"}}});
+    sim.apply(&merged(gpu_pod("small", 1), on_a10g));
+    let is_open = |node: &Arc<Value>| type_of(node) != P4D || node.annotation("tenon.sh/closed-for-cost").is_empty();
+    sim.throughout("the p4d is open", minutes(5), || sim.list("Node").iter().all(is_open));
+    assert_eq!((sim.ready("small"), sim.launches().len()), (1, 2));
+}
+
+#[test]
 fn the_next_large_job_finds_the_idle_p4d_at_once_while_a_small_one_is_pending() {
     for large in [gpu_pod("next", 8), on_a100(gpu_pod("next", 1))] {
         let sim = cluster(|pool| pool);
