@@ -32,11 +32,11 @@ use crate::{
 
 fn reconcilers(cx: &Context) -> Vec<Box<dyn Reconciler>> {
     vec![
-        Box::new(crate::nodeclass::NodeClasses::default()),
+        Box::new(crate::nodeclass::NodeClasses::new(cx)),
         Box::new(crate::nodepool::Pools),
         Box::new(crate::overlay::Overlays),
         Box::new(crate::provision::Provisioner::new(cx)),
-        Box::new(crate::launch::Launcher::default()),
+        Box::new(crate::launch::Launcher::new(cx)),
         Box::new(crate::lifecycle::Lifecycle::new(cx)),
         Box::new(crate::opening::Opener::default()),
         Box::new(crate::opening::Admission::new(cx)),

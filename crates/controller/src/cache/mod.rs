@@ -1,11 +1,12 @@
 //! The controller's only copy of the cluster: a [`Snapshot`], kept current by watches and by our own writes.
 //!
 //! `kinds` lists what is watched, `watch` feeds the cache, and [`load`] reads the same kinds once. `changes` says who
-//! must hear of a change.
+//! must hear of a change, and a `selection` follows some NodeClaims by that.
 
 mod changes;
 mod kinds;
 mod raw;
+mod selection;
 mod watch;
 
 use std::{
@@ -22,6 +23,7 @@ pub use self::watch::{load, load_config_map};
 pub(crate) use self::{
     changes::Scope,
     raw::Identity,
+    selection::ClaimSelection,
     watch::{list_json, watch_all, watch_config_map},
 };
 use self::{

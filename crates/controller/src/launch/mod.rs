@@ -21,7 +21,7 @@ use tokio::time::Instant;
 
 use crate::{
     Context, Result,
-    cache::CATALOG,
+    cache::{CATALOG, ClaimSelection},
     claims, removal,
     runtime::{jobs::Jobs, reconciler::Reconciler},
 };
@@ -35,8 +35,8 @@ const MOST_IN_FLIGHT: usize = 300;
 const BATCH_IDLE: Duration = Duration::from_millis(35);
 const BATCH_MAX: Duration = Duration::from_secs(1);
 
-#[derive(Default)]
 pub(crate) struct Launcher {
+    unsettled: ClaimSelection,
     /// How many NodeClaims waited at the last pass, when that number last grew, and when the first came.
     batch: Option<(usize, Instant, Instant)>,
 }
@@ -60,19 +60,15 @@ impl Reconciler for Launcher {
     }
 
     async fn pass(&mut self, cx: &Arc<Context>, jobs: &mut Jobs) -> Result<Duration> {
-        let snapshot = cx.cache.snapshot();
+        let (snapshot, unsettled) = self.unsettled.take(&cx.cache);
         let mut interrupted: BTreeMap<String, (Record, Vec<Arc<NodeClaim>>)> = BTreeMap::new();
         let mut waiting = Vec::new();
-        let unsettled = snapshot
-            .node_claims
-            .values()
-            .filter(|it| it.provider_id().is_none() || it.annotation(keys::LAUNCH).is_some());
-        for claim in unsettled.filter(|claim| claim.is_managed() && !jobs.is_busy(&claim.name)) {
-            if let Some(record) = Record::of(claim) {
+        for claim in unsettled.into_iter().filter(|claim| !jobs.is_busy(&claim.name)) {
+            if let Some(record) = Record::of(&claim) {
                 let token = record.request.token.clone();
-                interrupted.entry(token).or_insert((record, Vec::new())).1.push(Arc::clone(claim));
+                interrupted.entry(token).or_insert((record, Vec::new())).1.push(claim);
             } else if claim.provider_id().is_none() && claim.deletion().is_none() && jobs.is_free(STEP, &claim.name) {
-                waiting.push(Arc::clone(claim));
+                waiting.push(claim);
             }
         }
         for (record, holders) in interrupted.into_values() {
@@ -94,6 +90,13 @@ impl Reconciler for Launcher {
 }
 
 impl Launcher {
+    pub(crate) fn new(cx: &Context) -> Self {
+        let is_unsettled = |claim: &NodeClaim| {
+            claim.is_managed() && (claim.provider_id().is_none() || claim.annotation(keys::LAUNCH).is_some())
+        };
+        Self { unsettled: ClaimSelection::new(&cx.cache, is_unsettled), batch: None }
+    }
+
     fn is_gathering(&mut self, waiting: usize) -> bool {
         let now = Instant::now();
         let (before, grew, opened) = self.batch.take().unwrap_or((0, now, now));

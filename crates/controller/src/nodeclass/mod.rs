@@ -21,6 +21,7 @@ use tokio::sync::Mutex;
 use self::resolve::Memory;
 use crate::{
     Context, Result,
+    cache::ClaimSelection,
     runtime::{
         events::{Event, Subject},
         jobs::Jobs,
@@ -31,10 +32,16 @@ use crate::{
 const PROFILE_SWEEP_EVERY: Duration = Duration::from_mins(30);
 const REMIND_EVERY: Duration = Duration::from_mins(10);
 
-#[derive(Default)]
 pub(crate) struct NodeClasses {
+    to_restamp: ClaimSelection,
     /// By revision, so that an edited class is resolved at once and from scratch.
     memories: HashMap<String, Arc<Mutex<Memory>>>,
+}
+
+impl NodeClasses {
+    pub(crate) fn new(cx: &Context) -> Self {
+        Self { to_restamp: ClaimSelection::new(&cx.cache, has_foreign_hash), memories: HashMap::new() }
+    }
 }
 
 #[async_trait]
@@ -48,7 +55,7 @@ impl Reconciler for NodeClasses {
     }
 
     async fn pass(&mut self, cx: &Arc<Context>, jobs: &mut Jobs) -> Result<Duration> {
-        let snapshot = cx.cache.snapshot();
+        let (snapshot, to_restamp) = self.to_restamp.take(&cx.cache);
         let mut memories = HashMap::new();
         for class in snapshot.node_classes.values() {
             let claims = || snapshot.node_claims.values().filter(|c| c.is_managed() && c.class_name() == class.name);
@@ -65,7 +72,7 @@ impl Reconciler for NodeClasses {
             } else if class.object.finalizers().iter().any(|name| name == keys::NODE_CLASS_FINALIZER) {
                 jobs.start("release", &revision, release(Arc::clone(cx), Arc::clone(class)));
             }
-            for claim in claims().filter(|claim| has_foreign_hash(claim)) {
+            for claim in to_restamp.iter().filter(|claim| claim.class_name() == class.name) {
                 jobs.start("restamp", &claim.name, restamp(Arc::clone(cx), Arc::clone(claim), Arc::clone(class)));
             }
         }
@@ -83,7 +90,9 @@ fn revision(class: &NodeClass) -> String {
 }
 
 fn has_foreign_hash(claim: &NodeClaim) -> bool {
-    claim.provider_id().is_some() && claim.annotation(keys::NODE_CLASS_HASH_VERSION) != Some(HASH_VERSION)
+    claim.is_managed()
+        && claim.provider_id().is_some()
+        && claim.annotation(keys::NODE_CLASS_HASH_VERSION) != Some(HASH_VERSION)
 }
 
 /// A hash of another version cannot be compared, so the node is taken to be current, unless it was known not to be.
