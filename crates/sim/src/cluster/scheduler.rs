@@ -63,7 +63,7 @@ impl World {
                     });
                 }
                 None if pod.object.condition("PodScheduled")["reason"] == "Unschedulable" => {}
-                None => drop(self.edit(PODS, &pod.key, |pod| set_condition(pod, refusal(), now))),
+                None => self.edit(PODS, &pod.key, |pod| set_condition(pod, refusal(), now)),
             }
             self.index.untried.remove(&pod.key);
         }
