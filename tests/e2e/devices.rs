@@ -249,8 +249,17 @@ async fn a_node_that_is_smaller_than_predicted_in_any_resource_costs_one_launch(
         let volumes =
             ["a", "b"].map(|name| json!({"name": name, "ephemeral": {"volumeClaimTemplate": {"spec": claim}}}));
         pod["spec"]["volumes"] = json!(Some(volumes).filter(|_| *name == "volumes"));
-        bed.apply_all(&[pool(name, &[if *name == "gpus" { "g5" } else { "m6i" }]), pod]).await;
+        let mut pool = pool(name, &[if *name == "gpus" { "g5" } else { "m6i" }]);
+        if *name == "pods" {
+            pool["spec"]["template"]["spec"]["startupTaints"] = json!([{"key": "setup", "effect": "NoSchedule"}]);
+        }
+        bed.apply_all(&[pool, pod]).await;
     }
+    // The taint keeps the pod from winning the race for that node's one place.
+    let is_registered = |node: &Value| node.label("karpenter.sh/registered") == "true";
+    let node = bed.wait_any("Node", |it| it.label("karpenter.sh/nodepool") == "pods" && is_registered(it)).await;
+    bed.wait_any("Pod", |pod| pod["spec"]["nodeName"] == node.name()).await;
+    bed.patch("Node", node.name(), json!({"spec": {"taints": null}})).await;
     for (name, _, types) in &cases {
         if types.len() == 2 {
             bed.wait_bound(name).await;
