@@ -2,15 +2,16 @@
 
 use std::{collections::HashMap, time::Duration};
 
+use itertools::Itertools;
 use jiff::Timestamp;
 use tenon_model::{NodePool, Pod, Price};
 
 use super::{
-    Move,
     lifetimes::{Lifetimes, Outlook},
-    trial::Target,
+    trial::{Success, Target},
 };
 use crate::{
+    NewNode,
     admission::{is_pinned, paying_pool},
     scene::Scene,
 };
@@ -34,7 +35,12 @@ impl<'s, 'a> Payback<'s, 'a> {
     }
 
     /// `worth` gives what the shares of the targets' pods cost an hour. Where nothing is known, pods last for ever.
-    pub(super) fn is_likely(&mut self, targets: &[&Target<'a>], made: &Move, worth: impl FnOnce() -> f64) -> bool {
+    pub(super) fn is_likely(
+        &mut self,
+        targets: &[&Target<'a>],
+        success: &Success,
+        worth: impl FnOnce() -> f64,
+    ) -> bool {
         let (scene, now) = (self.scene, self.now);
         let Some(pool) = targets.first().and_then(|it| paying_pool(scene.snapshot, &it.candidate.machine)) else {
             return true;
@@ -43,11 +49,22 @@ impl<'s, 'a> Payback<'s, 'a> {
             return true;
         };
         let age = |pod: &Pod| pod.bound_at.and_then(|it| now.duration_since(it).try_into().ok()).unwrap_or_default();
-        let before = targets.iter().map(|it| (it.price, it.candidate.pods.iter().map(|pod| age(pod)).collect()));
-        let after = made.launch.iter().map(|node| {
-            (node.choice.price, node.pods.iter().filter_map(|key| Some(age(scene.snapshot.pods.get(key)?))).collect())
-        });
-        saving(outlook, &Vec::from_iter(before), &Vec::from_iter(after)) >= EVICTION_HOURS * worth()
+        let mut before: Vec<Tenancy> =
+            targets.iter().map(|it| (it.price, it.candidate.pods.iter().map(|pod| age(pod)).collect())).collect();
+        let ages =
+            |node: &NewNode| node.pods.iter().filter_map(|key| Some(age(scene.snapshot.pods.get(key)?))).collect();
+        let mut after: Vec<Tenancy> = success.made.launch.iter().map(|node| (node.choice.price, ages(node))).collect();
+        // Room on another node is free only for as long as that node's own pods keep it.
+        for (site, newcomers) in &success.receivers.iter().sorted_by_key(|(site, _)| site).chunk_by(|(site, _)| *site) {
+            let host = scene.sites.host(site);
+            if paying_pool(scene.snapshot, &host.machine).is_some() {
+                let residents = || host.pods().filter(|pod| pod.is_reschedulable()).map(age);
+                let newcomers = newcomers.map(|(_, pod)| age(scene.pod(*pod)));
+                before.push((host.price, residents().collect()));
+                after.push((host.price, residents().chain(newcomers).collect()));
+            }
+        }
+        saving(outlook, &before, &after) >= EVICTION_HOURS * worth()
     }
 }
 

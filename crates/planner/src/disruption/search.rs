@@ -306,29 +306,38 @@ impl<'a> Search<'_, 'a> {
         let even_share = steps / 2 / roughly(sets.len()) as u64;
         let mut bonus = steps / 2;
         for set in sets {
-            let pool = set[0].candidate.pool.name.as_str();
-            let (now, later) = set.split_at(self.first_stage(set));
-            let is_feasible = later.is_empty()
-                || set.len() <= now.len() * MOST_STAGES && set.iter().all(|target| self.may_go_in_stages(target));
+            let first_stage = self.first_stage(set);
+            let is_feasible = first_stage == set.len()
+                || set.len() <= first_stage * MOST_STAGES && set.iter().all(|target| self.may_go_in_stages(target));
             if !is_feasible || !set.iter().all(|target| self.is_available(target)) {
                 continue;
             }
             let steps = (even_share + bonus / 4).min(STEPS_PER_TRIAL);
             bonus -= steps.saturating_sub(even_share);
-            let trial = Trial { at_once: now.len(), ..self.trial(set, steps) };
-            let outcome = trial.consolidate(totals.get(pool).copied().unwrap_or_default());
-            match outcome.and_then(|success| self.check_payback(set, success)) {
-                Ok(success) => self.accept(set, success),
+            let totals = totals.get(set[0].candidate.pool.name.as_str()).copied().unwrap_or_default();
+            match self.try_set(set, steps, totals) {
                 Err(stay) if set.len() == 1 => drop(self.decision.stays.insert(set[0].candidate.name.to_owned(), stay)),
-                Err(_) => {}
+                _ => {}
             }
         }
+    }
+
+    fn try_set(&mut self, set: &[&Target<'a>], steps: u64, totals: PoolTotals) -> Result<(), Stay> {
+        let success = Trial { at_once: self.first_stage(set), ..self.trial(set, steps) }.consolidate(totals)?;
+        // The packer starts from nothing, so it may come back to a node that is there already.
+        let changed = set.iter().copied().filter(|target| !target.is_rebuilt_by(&success.made)).collect_vec();
+        if (1..set.len()).contains(&changed.len()) {
+            return self.try_set(&changed, steps, totals);
+        }
+        let success = self.check_payback(set, success)?;
+        self.accept(set, success);
+        Ok(())
     }
 
     fn check_payback(&mut self, targets: &[&Target<'a>], success: Success) -> Result<Success, Stay> {
         let (scene, shortlist) = (self.scene, self.shortlist.get_or_init(|| self.scene.shortlist()));
         let worth = || targets.iter().flat_map(|it| &it.pods).map(|pod| scene.worth(pod.group, shortlist)).sum();
-        match self.payback.is_likely(targets, &success.made, worth) {
+        match self.payback.is_likely(targets, &success, worth) {
             true => Ok(success),
             false => Err(Stay::ShortLived(success.made.saving())),
         }

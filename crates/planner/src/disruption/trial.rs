@@ -177,6 +177,13 @@ pub(super) fn removal(reason: Reason, targets: &[&Target<'_>]) -> Move {
 }
 
 impl Target<'_> {
+    /// Whether a move takes just this node's pods to a new node that is no cheaper.
+    pub(super) fn is_rebuilt_by(&self, made: &Move) -> bool {
+        let pods = &self.candidate.pods;
+        let mut no_cheaper = made.launch.iter().filter(|node| node.choice.price >= self.price);
+        no_cheaper.any(|node| node.pods.len() == pods.len() && pods.iter().all(|pod| node.pods.contains(&pod.key)))
+    }
+
     fn is_spot(&self) -> bool {
         self.candidate.machine.label(keys::CAPACITY_TYPE) == Some(CapacityType::Spot.as_str())
     }

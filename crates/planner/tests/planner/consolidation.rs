@@ -4,11 +4,11 @@ use std::{collections::BTreeMap, sync::Arc};
 
 use jiff::Timestamp;
 use rand::{RngExt, SeedableRng, rngs::StdRng};
-use tenon_api::{Condition, Conditions};
+use tenon_api::{Condition, Conditions, keys};
 use tenon_model::{ObjectKey, Price, Resources, Snapshot};
 use tenon_planner::{
     Options,
-    disruption::{self, Move, Settings},
+    disruption::{self, Lifetime, Lifetimes, Move, Settings},
 };
 
 use crate::fixture::*;
@@ -46,7 +46,10 @@ fn lopsided_cluster(pairs: usize) -> Snapshot {
         [("cpu", "cpu: 7, memory: 2Gi"), ("memory", "cpu: 500m, memory: 24Gi")]
             .map(|(name, requests)| app(&format!("{name}-{pair}"), 1, &format!("requests: {{{requests}}}"), ""))
     });
-    let mut cluster = snapshot(&[pool("c6i, m6i, r6i").yaml(), apps.collect()]);
+    a_node_for_each_pod(snapshot(&[pool("c6i, m6i, r6i").yaml(), apps.collect()]))
+}
+
+fn a_node_for_each_pod(mut cluster: Snapshot) -> Snapshot {
     let empty = cluster.clone();
     for pod in empty.pods.values() {
         let alone = Snapshot { pods: [pod.clone()].into_iter().collect(), ..empty.clone() };
@@ -106,6 +109,44 @@ fn a_node_that_a_move_in_stages_left_behind_joins_no_other() {
     let later = decide([].into()).moves.remove(0).later;
     let again = decide(later.iter().cloned().collect());
     assert_eq!((again.moves, Vec::from_iter(again.abandoned)), (vec![], later));
+}
+
+#[test]
+fn a_move_leaves_out_a_node_that_it_would_only_build_again() {
+    // The bystander's node wastes the most, so the other two are tried together only along with it.
+    let sixth = "nodeSelector: {karpenter.k8s.aws/instance-generation: '6'}";
+    let cluster = a_node_for_each_pod(snapshot(&[
+        Pool { spec: "disruption: {budgets: [{nodes: 100%}]}", ..pool("c6i, m6i, r6i, g4dn") }.yaml(),
+        app("cpu", 1, "requests: {cpu: 7, memory: 2Gi}", sixth),
+        app("memory", 1, "requests: {cpu: 500m, memory: 24Gi}", sixth),
+        app("bystander", 1, &cpu("100m"), "nodeSelector: {karpenter.k8s.aws/instance-family: g4dn}"),
+    ]));
+    let moves = disruption::decide(&cluster, &CATALOG, &Options::default(), &settings()).moves;
+    let evicted: Vec<_> = moves.iter().flat_map(|made| &made.pods).map(|pod| pod.name.as_str()).collect();
+    assert_eq!(evicted, ["cpu-0", "memory-0"]);
+}
+
+#[test]
+fn a_pod_moves_to_spare_room_only_if_that_node_is_likely_to_stay_anyway() {
+    let minute = |number: i64| Timestamp::from_second(60 * number).unwrap();
+    let now = minute(6_000);
+    let mut record = Lifetimes::new(minute(0));
+    record.add(&[Lifetime { bound: minute(1), ended: minute(7) }; 1_000], now);
+
+    for (owners_age, moves) in [(3_000, 1), (1, 0)] {
+        let mut cluster = a_node_for_each_pod(snapshot(&[
+            pool("m6i").yaml(),
+            app("guest", 1, &cpu(1), ""),
+            app("owner", 1, &cpu(9), ""),
+        ]));
+        let pool = Arc::make_mut(cluster.node_pools.get_mut("main").unwrap());
+        pool.object.metadata.annotations = Some([(keys::LIFETIMES.to_owned(), record.encode().unwrap())].into());
+        for (pod, age) in [("guest-0", 3_000), ("owner-0", owners_age)] {
+            cluster.pods.edit(&ObjectKey::new("default", pod), |pod| pod.bound_at = Some(minute(6_000 - age)));
+        }
+        let decision = disruption::decide(&cluster, &CATALOG, &Options::default(), &Settings { now, ..settings() });
+        assert_eq!(decision.moves.len(), moves, "beside a pod of {owners_age} minutes");
+    }
 }
 
 fn price(snapshot: &Snapshot) -> Price {
