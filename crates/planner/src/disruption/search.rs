@@ -315,30 +315,30 @@ impl<'a> Search<'_, 'a> {
             let steps = (even_share + bonus / 4).min(STEPS_PER_TRIAL);
             bonus -= steps.saturating_sub(even_share);
             let totals = totals.get(set[0].candidate.pool.name.as_str()).copied().unwrap_or_default();
-            match self.try_set(set, steps, totals) {
+            match self.try_set(set, first_stage, steps, totals) {
                 Err(stay) if set.len() == 1 => drop(self.decision.stays.insert(set[0].candidate.name.to_owned(), stay)),
                 _ => {}
             }
         }
     }
 
-    fn try_set(&mut self, set: &[&Target<'a>], steps: u64, totals: PoolTotals) -> Result<(), Stay> {
-        let success = Trial { at_once: self.first_stage(set), ..self.trial(set, steps) }.consolidate(totals)?;
+    fn try_set(&mut self, set: &[&Target<'a>], at_once: usize, steps: u64, totals: PoolTotals) -> Result<(), Stay> {
+        let success = Trial { at_once, ..self.trial(set, steps) }.consolidate(totals)?;
         // The packer starts from nothing, so it may come back to a node that is there already.
         let changed = set.iter().copied().filter(|target| !target.is_rebuilt_by(&success.made)).collect_vec();
         if (1..set.len()).contains(&changed.len()) {
-            return self.try_set(&changed, steps, totals);
+            return self.try_set(&changed, self.first_stage(&changed), steps, totals);
         }
-        let success = self.check_payback(set, success)?;
+        self.check_payback(set, &success)?;
         self.accept(set, success);
         Ok(())
     }
 
-    fn check_payback(&mut self, targets: &[&Target<'a>], success: Success) -> Result<Success, Stay> {
+    fn check_payback(&mut self, targets: &[&Target<'a>], success: &Success) -> Result<(), Stay> {
         let (scene, shortlist) = (self.scene, self.shortlist.get_or_init(|| self.scene.shortlist()));
         let worth = || targets.iter().flat_map(|it| &it.pods).map(|pod| scene.worth(pod.group, shortlist)).sum();
-        match self.payback.is_likely(targets, &success, worth) {
-            true => Ok(success),
+        match self.payback.is_likely(targets, success, worth) {
+            true => Ok(()),
             false => Err(Stay::ShortLived(success.made.saving())),
         }
     }
