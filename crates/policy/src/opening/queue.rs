@@ -120,7 +120,8 @@ impl Queue {
         let since = |stage| Some(elapsed(claim?.condition(stage).filter(|it| it.is_true())?.since(), now));
         let bought_for = claim.and_then(Purpose::of).unwrap_or_default();
         let awaited = claim.map(|claim| placements.pods_for(&claim.name)).unwrap_or_default();
-        let purpose = shapes.purpose_now(bought_for, awaited);
+        let reassigned = shapes.reassigned(&bought_for, awaited);
+        let (is_reassigned, purpose) = (reassigned.is_some(), reassigned.unwrap_or(bought_for));
         let mut is_filled = || {
             let pods = view.work_on(node);
             let own = pods.iter().filter(|pod| purpose.shapes.contains(shapes.digest(pod)));
@@ -135,7 +136,7 @@ impl Queue {
             (false, true) => State::Coming,
             (false, false) => State::Filling,
         };
-        Some(Place { node, claim: claim.map(|claim| claim.name.as_str()), purpose, state })
+        Some(Place { node, claim: claim.map(|claim| claim.name.as_str()), purpose, is_reassigned, state })
     }
 }
 
@@ -153,15 +154,15 @@ impl Shapes<'_> {
         &entry.or_insert_with(|| (Arc::clone(&pod.shape), pod.shape.digest().to_string())).1
     }
 
-    /// What a node is for, given the pods that the last plan has for it.
-    fn purpose_now(&mut self, bought_for: Purpose, awaited: &[ObjectKey]) -> Purpose {
+    /// What a node is for now, if the last plan has other pods for it than it was bought for.
+    fn reassigned(&mut self, bought_for: &Purpose, awaited: &[ObjectKey]) -> Option<Purpose> {
         let snapshot = self.snapshot;
         let pods = awaited.iter().filter_map(|key| snapshot.pods.get(key));
         let shapes: BTreeSet<_> = pods.map(|pod| self.digest(pod).to_owned()).collect();
         if matches!(bought_for.opening, Opening::Free | Opening::Handover) || shapes.is_subset(&bought_for.shapes) {
-            return bought_for;
+            return None;
         }
         let purposes = || FirstTurns::of(snapshot.node_claims.values().filter_map(|claim| Purpose::of(claim)));
-        self.first_turns.get_or_init(purposes).reassign(bought_for, shapes, awaited.len())
+        Some(self.first_turns.get_or_init(purposes).reassign(bought_for.clone(), shapes, awaited.len()))
     }
 }

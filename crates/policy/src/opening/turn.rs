@@ -16,6 +16,8 @@ pub(super) struct Place<'a> {
     pub node: &'a str,
     pub claim: Option<&'a str>,
     pub purpose: Purpose,
+    /// It awaits pods that it was not bought for, since they have lost their own place.
+    pub is_reassigned: bool,
     pub state: State,
 }
 
@@ -43,19 +45,25 @@ impl Place<'_> {
 /// are not ready, so that they can still open in order.
 pub(super) fn due<'a, 'b>(queue: &'a [Place<'b>], hold: Duration) -> Vec<&'a Place<'b>> {
     let pressed_up_to = queue.iter().rposition(|place| place.is_pressed(hold));
-    let (mut due, mut awaited) = (Vec::new(), Vec::<&Purpose>::new());
+    let (mut due, mut awaited) = (Vec::new(), Vec::<&Place<'_>>::new());
     for (index, place) in queue.iter().enumerate() {
         let own = &place.purpose;
         // Nodes that were bought for the same pods cannot take them from each other.
-        let has_turn = || awaited.iter().all(|other| (&other.shapes, other.pods) == (&own.shapes, own.pods));
+        let is_alike = |other: &Place<'_>| (&other.purpose.shapes, other.purpose.pods) == (&own.shapes, own.pods);
+        let waits_for = |other: &&Place<'_>| match own.opening {
+            Opening::InTurn => !is_alike(other),
+            // Its plan saw no rival for it, but did not know that these pods would lose their place.
+            Opening::Nominated => other.is_reassigned && !is_alike(other),
+            Opening::Free | Opening::Handover => false,
+        };
         let opens = match place.state {
-            State::Ready(waited) => own.opening != Opening::InTurn || waited >= hold || has_turn(),
+            State::Ready(waited) => waited >= hold || !awaited.iter().any(waits_for),
             State::Booting(waited) => waited >= hold.saturating_mul(HOLDS_UNTIL_INITIALIZED),
             State::Coming | State::Filling => false,
         };
         due.extend(opens.then_some(place));
         let is_late = matches!(place.state, State::Coming | State::Booting(_)) && Some(index) < pressed_up_to;
-        awaited.extend((!is_late).then_some(own));
+        awaited.extend((!is_late).then_some(place));
     }
     due
 }
@@ -101,6 +109,7 @@ mod tests {
                 node,
                 claim: None,
                 purpose: Purpose { opening, shapes: [node.into()].into(), ..Purpose::default() },
+                is_reassigned: node == "strays",
                 state,
             }
         };
@@ -119,6 +128,8 @@ mod tests {
             ("behind one that fills", vec![("a", Filling), ("b", ready(25))], ""),
             ("equal nodes go together", vec![("a", Filling), ("a", ready(0)), ("a", ready(0)), ("b", ready(0))], "a a"),
             ("nobody can take its place", vec![("a", Coming), ("free", ready(0))], "free"),
+            ("but pods that have lost theirs", vec![("strays", ready(0)), ("free", ready(0))], "strays"),
+            ("until their node is late", vec![("strays", Coming), ("free", ready(20))], "free"),
             ("a late one is passed, in order", vec![("a", Coming), ("b", ready(1)), ("c", ready(20))], "b"),
             ("the hold is bounded", vec![("a", Filling), ("b", ready(1)), ("c", ready(30))], "c"),
             ("so is one that never initializes", vec![("a", Booting(HOLD * 10)), ("b", Booting(HOLD))], "a"),
