@@ -28,6 +28,9 @@ pub struct Purpose {
     pub image: String,
     /// The state of its pool and class, so that its failure is not held against a later one.
     pub revision: String,
+    /// The starting NodeClaims whose pods it takes over. They go once it has an instance.
+    #[serde(skip_serializing_if = "BTreeSet::is_empty")]
+    pub instead_of: BTreeSet<String>,
 }
 
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]

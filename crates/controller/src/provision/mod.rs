@@ -5,6 +5,7 @@
 mod report;
 
 use std::{
+    cell::LazyCell,
     collections::HashSet,
     sync::{Arc, Weak},
     time::Duration,
@@ -15,7 +16,7 @@ use futures::FutureExt;
 use tenon_api::keys;
 use tenon_metrics::Histogram;
 use tenon_model::Snapshot;
-use tenon_policy::provision::{Decision, Placements, claim_for, decide, wasted};
+use tenon_policy::provision::{Decision, Placements, claim_for, decide, joined, wasted};
 use tokio::{
     sync::Notify,
     time::{Instant, timeout_at},
@@ -26,7 +27,7 @@ use crate::{
     Context, Result,
     cache::{CATALOG, GANGS, ROOM_FREED, UNSCHEDULABLE_POD},
     claims::{create, strike},
-    headroom,
+    headroom, removal,
     runtime::{jobs::Jobs, reconciler::Reconciler},
     topics::{FILLING, HEADROOM, HOLDS, PLANNED},
 };
@@ -100,7 +101,7 @@ impl Reconciler for Provisioner {
         Duration::from_millis(25)
     }
 
-    async fn pass(&mut self, cx: &Arc<Context>, _: &mut Jobs) -> Result<Duration> {
+    async fn pass(&mut self, cx: &Arc<Context>, jobs: &mut Jobs) -> Result<Duration> {
         if self.changes.notified().now_or_never().is_some() {
             self.basis = Weak::new();
         }
@@ -112,7 +113,7 @@ impl Reconciler for Provisioner {
         cx.stall.waiting_for("a plan");
         let _planning = cx.planning.lock().await;
         let started = Instant::now();
-        let outcome = self.provision(cx).await;
+        let outcome = self.provision(cx, jobs).await;
         self.last = Some((Instant::now(), started.elapsed()));
         outcome.inspect_err(|error| cx.stall.waiting_for(format!("a pass that succeeds: {error}")))?;
         Ok(if self.had_work { LATEST_REPLAN } else { LATEST_SURVEY })
@@ -159,7 +160,7 @@ impl Provisioner {
         gap.checked_sub(ended.elapsed())
     }
 
-    async fn provision(&mut self, cx: &Arc<Context>) -> Result<()> {
+    async fn provision(&mut self, cx: &Arc<Context>, jobs: &mut Jobs) -> Result<()> {
         let started = cx.now();
         let (snapshot, decision) = loop {
             let (snapshot, decision) = plan(cx).await?;
@@ -167,6 +168,7 @@ impl Provisioner {
                 break (snapshot, decision);
             }
         };
+        cancel_launches(cx, jobs, &decision);
         let mut nodes = Vec::new();
         let claims: Box<dyn Iterator<Item = _> + Send> =
             Box::new(decision.launches.iter().filter_map(|(node, purpose)| {
@@ -178,7 +180,8 @@ impl Provisioner {
         let names = created.iter().filter_map(|(node, name)| Some((name.as_deref().ok()?, *node)));
         *cx.placements.lock() = Arc::new(Placements::of(&snapshot, &decision, names, started));
         cx.cache.announce(PLANNED);
-        self.had_work = !decision.launches.is_empty()
+        let is_settled = decision.launches.is_empty() && decision.cancellations.is_empty();
+        self.had_work = !is_settled
             || !decision.deferred.is_empty()
             || !decision.buffers.is_empty()
             || !decision.plan.existing.is_empty()
@@ -186,7 +189,7 @@ impl Provisioner {
             || snapshot.pods.pending().any(|pod| pod.unschedulable);
         let is_repeat = self.basis.ptr_eq(&Arc::downgrade(&snapshot)) && decision.deferred.is_empty();
         self.stands_for = if is_repeat { (self.stands_for * 2).min(REPLAN_UNCHANGED.1) } else { REPLAN_UNCHANGED.0 };
-        self.basis = if decision.launches.is_empty() { Arc::downgrade(&snapshot) } else { Weak::new() };
+        self.basis = if is_settled { Arc::downgrade(&snapshot) } else { Weak::new() };
         self.reporter.report(cx, &snapshot, &decision, &created);
         headroom::report(cx, &snapshot, &decision.buffers).await;
         match created.first() {
@@ -224,6 +227,16 @@ async fn plan(cx: &Arc<Context>) -> Result<(Arc<Snapshot>, Decision)> {
         (snapshot, decision)
     };
     clock.compute(plan).await
+}
+
+fn cancel_launches(cx: &Arc<Context>, jobs: &mut Jobs, decision: &Decision) {
+    // A plan takes time, and a node that has joined meanwhile stays.
+    let latest = cx.cache.snapshot();
+    let joined = LazyCell::new(|| joined(&latest));
+    for (claim, wish) in decision.cancellations.iter().filter(|(claim, _)| !joined.contains(&*claim.name)) {
+        let (cx, own, wish) = (Arc::clone(cx), Arc::clone(claim), wish.clone());
+        jobs.start("cancel", &claim.name, async move { removal::wish(&cx, &own, wish).await.map(|_| SOONEST_REPLAN) });
+    }
 }
 
 /// The pods of such nodes need a new place before they are evicted.

@@ -2,8 +2,10 @@
 //!
 //! Free room is not free. A job that lands on a dear node cannot be evicted, and keeps all of it for as long as it runs.
 //! So a pod's *worth* is the price of the cheapest node that would run it alone, and a node takes a pod only if the time
-//! that the pod is expected to add to its life costs no more than such a node would.
+//! that the pod is expected to add to its life costs no more than such a node would. Where later
+//! jobs will share that time, only a part of it falls to the pod.
 
+mod company;
 mod run_time;
 
 use std::time::Duration;
@@ -12,8 +14,9 @@ use itertools::Itertools;
 use jiff::Timestamp;
 use tenon_api::{keys, nodeclaim::INITIALIZED, nodepool::ConsolidationPolicy};
 use tenon_catalog::Catalog;
-use tenon_model::{CapacityType, Closure, Machine, NodePool, ObjectKey, Pod, Price, Snapshot};
+use tenon_model::{CapacityType, Machine, NodePool, ObjectKey, Pod, Price, Snapshot};
 
+pub(crate) use self::company::LoneJobs;
 use self::run_time::RunTime;
 use crate::{
     Options,
@@ -86,8 +89,6 @@ pub(crate) struct Applicants<'s> {
     pub count: usize,
     /// The offers that the limits allow.
     pub affordable: &'s SiteSet,
-    /// They go only to hosts that were bought for their like.
-    pub were_expected: bool,
 }
 
 impl Scene<'_> {
@@ -99,8 +100,7 @@ impl Scene<'_> {
     /// Takes out of `hosts` those that would run the applicants at a loss.
     pub(crate) fn drop_costly_hosts(&self, hosts: &mut SiteSet, state: &State, applicants: Applicants<'_>) {
         let (Some(exempt), Some(now)) = (&self.options.admitted_anywhere, self.options.now) else { return };
-        let guarded =
-            hosts.ones().filter_map(|site| Some((site, self.guard(self.sites.host(site), applicants)?))).collect_vec();
+        let guarded = hosts.ones().filter_map(|site| Some((site, self.guard(self.sites.host(site))?))).collect_vec();
         let group = &self.groups[applicants.group];
         // A pod that does not exist yet stands for a buffer or a request, which asks for room at any price.
         if guarded.is_empty() || group.pods.iter().any(|pod| pod.created.is_none() || exempt.contains(&pod.key)) {
@@ -113,35 +113,39 @@ impl Scene<'_> {
         let mut unserved = applicants.count;
         for (site, pool) in guarded {
             let host = self.sites.host(site);
-            let work = || host.pods().filter(|pod| pod.is_reschedulable());
-            let pinned = work().filter(|pod| is_pinned(self.snapshot, pool, pod, now));
+            let pinned = host.work().filter(|pod| is_pinned(self.snapshot, pool, pod, now));
             let mut residents = pinned.map(|pod| RunTime::of(pod, now)).collect_vec();
             residents.extend((host.expected.is_some() || state.has_newcomers(site)).then_some(RunTime::UNKNOWN));
+            let are_jobs = group.pods.iter().any(|pod| is_pinned(self.snapshot, pool, pod, now));
             // They can be moved when the others have ended.
-            let can_ride =
-                !residents.is_empty() && !group.pods.iter().any(|pod| is_pinned(self.snapshot, pool, pod, now));
+            let can_ride = !are_jobs && !residents.is_empty();
+            let is_a_loss = || {
+                let added = host.price.dollars() * own.beyond(&residents);
+                added > on_its_own && (!are_jobs || added * self.burden(host, &group.shape, worth, now) > on_its_own)
+            };
             let together = unserved.min(self.copies_on(applicants.group, host));
             if host.price <= worth.times(together as f64) {
                 unserved -= together;
-            } else if !can_ride && host.price.dollars() * own.beyond(&residents) > on_its_own {
+            } else if !can_ride && is_a_loss() {
                 hosts.remove(site);
             }
         }
     }
 
     /// The host's pool, if Tenon decides which pods the host takes. kube-scheduler fills an open node by itself.
-    fn guard(&self, host: &Host<'_>, applicants: Applicants<'_>) -> Option<&NodePool> {
-        let claim = host.machine.claim?;
-        let is_closed = host.machine.node.is_some_and(|node| node.is_closed_for(Closure::Cost));
-        let is_guarded = if applicants.were_expected {
-            let initialized = claim.condition(INITIALIZED).filter(|it| it.is_true());
-            is_closed && initialized?.since().checked_add(FILLING_TIME).ok() < self.options.now
-        } else {
-            // A node that Tenon did not buy does not say which pods it is for.
-            let is_bought = host.expected.is_some() && claim.annotation(keys::BOOKING).is_some();
-            is_closed || is_bought && accelerators(host) > 0
-        };
-        paying_pool(self.snapshot, &host.machine).filter(|_| is_guarded)
+    fn guard(&self, host: &Host<'_>) -> Option<&NodePool> {
+        // A node that Tenon did not buy does not say which pods it is for.
+        let is_bought = host.expected.is_some() && host.machine.claim?.annotation(keys::BOOKING).is_some();
+        paying_pool(self.snapshot, &host.machine).filter(|_| host.is_closed() || is_bought && accelerators(host) > 0)
+    }
+
+    /// Whether pods like those that a host was bought for have become applicants like any other.
+    pub(crate) fn has_served_its_purpose(&self, host: &Host<'_>) -> bool {
+        let (Some(claim), Some(now)) = (host.machine.claim, self.options.now) else { return false };
+        let initialized = claim.condition(INITIALIZED).filter(|it| it.is_true());
+        let has_had_its_time = initialized.is_some_and(|it| it.since().checked_add(FILLING_TIME).ok() < Some(now));
+        let has_emptied = claim.last_pod_event().is_some() && host.is_idle();
+        host.is_closed() && (has_had_its_time || has_emptied)
     }
 
     /// How many pods of a group the host has room for, at most.

@@ -5,7 +5,7 @@ use std::{borrow::Cow, rc::Rc};
 use tenon_api::keys;
 use tenon_catalog::{Catalog, InstanceType};
 use tenon_model::{
-    CapacityType, Effect, Labels, Machine, Node, NodeClaim, Pod, Price, Residents, Resources, Snapshot, Taint,
+    CapacityType, Closure, Effect, Labels, Machine, Node, NodeClaim, Pod, Price, Residents, Resources, Snapshot, Taint,
 };
 
 use super::{
@@ -46,13 +46,28 @@ impl<'a> Host<'a> {
         self.residents.unfinished().iter().map(|pod| &**pod)
     }
 
+    /// Those that it is there for.
+    pub(crate) fn work(&self) -> impl Iterator<Item = &'a Pod> + use<'a> {
+        self.pods().filter(|pod| pod.is_reschedulable())
+    }
+
+    pub(crate) fn is_idle(&self) -> bool {
+        self.work().next().is_none()
+    }
+
+    /// Whether it is cordoned for its cost, and so gets only the pods that are planned for it.
+    pub(crate) fn is_closed(&self) -> bool {
+        self.machine.node.is_some_and(|node| node.is_closed_for(Closure::Cost))
+    }
+
     pub(crate) fn labels(&self) -> &Labels {
         static NONE: Labels = Labels::new();
         self.labels.as_deref().or(self.expected.as_ref().map(|forecast| &forecast.labels)).unwrap_or(&NONE)
     }
 }
 
-/// In the order in which pods should try them: running before starting, then the smallest first.
+/// In the order in which pods should try them: running before starting, then the smallest first. A closed node
+/// that is idle comes after the others that run, since it goes if it gets no pod.
 pub(super) fn all<'a>(
     snapshot: &'a Snapshot,
     options: &Options,
@@ -95,7 +110,7 @@ pub(super) fn all<'a>(
     let mut hosts: Vec<_> = machines.iter().map(host).collect();
     hosts.sort_by_cached_key(|host| {
         let size = [Resources::NVIDIA_GPU, Resources::CPU, Resources::MEMORY].map(|name| host.capacity.get(name));
-        (host.expected.is_some(), size)
+        (host.expected.is_some(), host.is_closed() && host.is_idle(), size)
     });
     hosts
 }

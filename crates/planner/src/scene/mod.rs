@@ -26,7 +26,7 @@ mod state;
 mod topology;
 mod volumes;
 
-use std::collections::BTreeSet;
+use std::{cell::OnceCell, collections::BTreeSet};
 
 use tenon_catalog::{Catalog, ClassTypes};
 use tenon_dra::Allocator;
@@ -48,7 +48,7 @@ pub(crate) use self::{
     topology::{Residence, Rule, RuleKind, Topology},
 };
 use self::{market::Types, selections::Selections};
-use crate::{Blocker, Options, predict::Predictor};
+use crate::{Blocker, Options, admission::LoneJobs, predict::Predictor};
 
 pub(crate) struct Scene<'a> {
     pub snapshot: &'a Snapshot,
@@ -65,6 +65,7 @@ pub(crate) struct Scene<'a> {
     pub topology: Topology,
     /// The questions that starting nodes were launched to answer.
     pub probed: BTreeSet<String>,
+    pub lone_jobs: OnceCell<LoneJobs>,
     selections: Selections,
 }
 
@@ -108,6 +109,7 @@ impl<'a> Scene<'a> {
             limits,
             topology,
             probed: BTreeSet::new(),
+            lone_jobs: OnceCell::new(),
             selections,
         };
         scene.probed = scene.open_probes();

@@ -8,13 +8,16 @@ use std::{collections::BTreeMap, sync::Arc};
 use itertools::Itertools;
 use rustc_hash::FxHashMap;
 use tenon_api::keys;
-use tenon_model::ShapeDigest;
+use tenon_model::{Closure, ShapeDigest};
 
 use super::{Demand, Run, Solver, domains::Attempt};
 use crate::{
     scene::{DeviceNeedId, Group, Host, PodRef, SiteSet, Taken},
     tallies::Tallies,
 };
+
+/// By shape: the hosts that were bought for more of it than they have, and how many more.
+type Unclaimed = FxHashMap<ShapeDigest, BTreeMap<usize, usize>>;
 
 /// The value of the annotation [`keys::BOOKING`]: `digest:count`, joined by commas.
 pub(crate) fn bought_for(shapes: impl Iterator<Item = (ShapeDigest, usize)>) -> String {
@@ -56,15 +59,50 @@ impl Solver<'_, '_> {
         let mut unclaimed = if self.effort.keeps_bookings { self.unclaimed_room(demand) } else { FxHashMap::default() };
         if !unclaimed.is_empty() && !scene.topology.counters.is_empty() {
             // As in the plan that bought the nodes, so that their pods do not close a domain to those that came first.
-            let bought = scene.sites.those(unclaimed.values().flat_map(|slots| slots.keys().copied()));
-            demand.iter_mut().filter(|pods| !pods.is_empty()).for_each(|pods| self.place_on_other_hosts(pods, &bought));
+            let mut others = scene.sites.all();
+            unclaimed.values().flat_map(BTreeMap::keys).for_each(|&site| others.remove(site));
+            demand.iter_mut().filter(|pods| !pods.is_empty()).for_each(|pods| self.place_among(pods, &others));
+        } else if !self.effort.is_trial {
+            self.place_without_waiting(demand, &mut unclaimed);
         }
+        self.place_all_as_bought(demand, &mut unclaimed, &scene.sites.all());
+    }
+
+    /// A pod whose node is still starting takes room that has come free on a closed node, as it would on an open one.
+    fn place_without_waiting(&mut self, demand: &mut Demand, unclaimed: &mut Unclaimed) {
+        let (scene, sites) = (self.scene, &self.scene.sites);
+        let is_running = |site: &usize| sites.host(*site).expected.is_none();
+        if unclaimed.values().flat_map(BTreeMap::keys).all(is_running) {
+            return;
+        }
+        let is_closed = |site: &usize| {
+            let host = sites.host(*site);
+            host.is_closed() && !host.machine.node.is_some_and(|node| node.is_closed_for(Closure::Turn))
+        };
+        let running = sites.those(sites.host_sites().filter(is_running));
+        let closed = sites.those(running.ones().filter(is_closed));
+        if closed.is_clear() {
+            return;
+        }
+        self.place_all_as_bought(demand, unclaimed, &running);
+        // Stand-ins, members of gangs and the pods of a move keep the nodes that were got for them.
+        let is_free = |pod: &PodRef| {
+            let pod = scene.pod(*pod);
+            pod.created.is_some() && pod.node_name.is_none() && pod.memberships.is_empty() && pod.request().is_none()
+        };
+        for pods in demand.iter_mut().filter(|pods| !pods.is_empty() && pods.iter().all(is_free)) {
+            self.place_among(pods, &closed);
+        }
+    }
+
+    fn place_all_as_bought(&mut self, demand: &mut Demand, unclaimed: &mut Unclaimed, among: &SiteSet) {
+        let scene = self.scene;
         // A spread lets each zone fill only as fast as the others, so one pass may not do.
         let mut progressed = !unclaimed.is_empty();
         while std::mem::take(&mut progressed) {
             for pods in demand.iter_mut().filter(|pods| !pods.is_empty()) {
                 if let Some(slots) = unclaimed.get_mut(&scene.groups[pods[0].group].digest()) {
-                    progressed |= self.place_as_bought(pods, slots) && !scene.topology.is_empty();
+                    progressed |= self.place_as_bought(pods, slots, among) && !scene.topology.is_empty();
                 }
             }
         }
@@ -82,8 +120,7 @@ impl Solver<'_, '_> {
         placed || is_awaited
     }
 
-    /// By shape: the hosts that were bought for more of it than they have, and how many more.
-    fn unclaimed_room(&self, demand: &Demand) -> FxHashMap<ShapeDigest, BTreeMap<usize, usize>> {
+    fn unclaimed_room(&self, demand: &Demand) -> Unclaimed {
         let scene = self.scene;
         let is_pending = |pod: &PodRef| scene.pod(*pod).node_name.is_none();
         // By shape: whether any such pod is pending, rather than about to be evicted.
@@ -94,8 +131,8 @@ impl Solver<'_, '_> {
         });
         let mut placed = self.on_hosts.iter().map(|&(site, pod)| (site, scene.pod(pod))).into_group_map();
         let mut digests = FxHashMap::default();
-        let mut unclaimed = FxHashMap::<_, BTreeMap<_, _>>::default();
-        for site in self.state.open.ones() {
+        let mut unclaimed = Unclaimed::default();
+        for site in self.state.open.ones().filter(|&site| !scene.has_served_its_purpose(scene.sites.host(site))) {
             let host = scene.sites.host(site);
             let newcomers = placed.remove(&site).unwrap_or_default();
             // What an old node was once bought for must not upset the places that a move has found for its pods.
@@ -117,10 +154,10 @@ impl Solver<'_, '_> {
         unclaimed
     }
 
-    fn place_on_other_hosts(&mut self, pods: &mut Vec<PodRef>, bought: &SiteSet) {
+    fn place_among(&mut self, pods: &mut Vec<PodRef>, hosts: &SiteSet) {
         let mut run = self.start_run(pods[0].group);
-        run.hosts.difference_with(bought);
-        self.keep_worthwhile(&mut run, pods.len(), false);
+        run.hosts.intersect_with(hosts);
+        self.keep_worthwhile(&mut run, pods.len());
         let fits = |&&pod: &&PodRef| {
             let attempt = self.attempt(pod.group, self.scene.groups[pod.group].all_preferences());
             let region = self.regions(pod.group, &attempt).swap_remove(0);
@@ -130,10 +167,9 @@ impl Solver<'_, '_> {
         self.order.extend(pods.drain(..placed));
     }
 
-    fn place_as_bought(&mut self, pods: &mut Vec<PodRef>, slots: &mut BTreeMap<usize, usize>) -> bool {
+    fn place_as_bought(&mut self, pods: &mut Vec<PodRef>, slots: &mut BTreeMap<usize, usize>, among: &SiteSet) -> bool {
         let mut run = self.start_run(pods[0].group);
-        run.hosts.intersect_with(&self.scene.sites.those(slots.keys().copied()));
-        self.keep_worthwhile(&mut run, pods.len(), true);
+        run.hosts.intersect_with(&self.scene.sites.those(slots.keys().copied().filter(|&site| among.contains(site))));
         let mut placed = 0;
         while let Some(&pod) = pods.get(placed).filter(|_| !run.hosts.is_clear()) {
             let found = (0..=self.scene.groups[pod.group].all_preferences()).rev().any(|preferences| {

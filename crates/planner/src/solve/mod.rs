@@ -212,7 +212,7 @@ impl<'s, 'a> Solver<'s, 'a> {
     /// Places pods from the front of the list until one fails, and leaves the rest in it.
     fn place_group(&mut self, pods: &mut Vec<PodRef>) {
         let mut run = self.start_run(pods[0].group);
-        self.keep_worthwhile(&mut run, pods.len(), false);
+        self.keep_worthwhile(&mut run, pods.len());
         let mut placed = 0;
         while placed < pods.len() {
             match self.place_next(&mut run, &pods[placed..]) {
@@ -224,11 +224,11 @@ impl<'s, 'a> Solver<'s, 'a> {
     }
 
     /// Leaves out the hosts that would run these pods at a loss. A trial weighs the price of its whole move instead.
-    fn keep_worthwhile(&self, run: &mut Run, count: usize, were_expected: bool) {
+    fn keep_worthwhile(&self, run: &mut Run, count: usize) {
         if !self.effort.is_trial && self.scene.options.admitted_anywhere.is_some() {
             // A host without room must not count as serving any of them.
             run.hosts.intersect_with(&self.state.hosts_for(&self.scene.groups[run.group]));
-            let applicants = Applicants { group: run.group, count, affordable: &self.affordable, were_expected };
+            let applicants = Applicants { group: run.group, count, affordable: &self.affordable };
             self.scene.drop_costly_hosts(&mut run.hosts, &self.state, applicants);
         }
     }

@@ -8,10 +8,7 @@ use tenon_catalog::{Catalog, image_for, labels};
 use tenon_model::{NodeClass, NodePool, Snapshot};
 use tenon_planner::NewNode;
 
-use crate::{
-    brake, nodeclass, nodepool,
-    purpose::{Opening, Purpose},
-};
+use crate::{brake, nodeclass, nodepool, purpose::Purpose};
 
 /// What a node is bought for. The caller sets its rank and how it opens.
 pub fn purpose(snapshot: &Snapshot, catalog: &Catalog, node: &NewNode, now: Timestamp) -> Purpose {
@@ -24,14 +21,13 @@ pub fn purpose(snapshot: &Snapshot, catalog: &Catalog, node: &NewNode, now: Time
     Purpose {
         version: Purpose::VERSION,
         planned: now,
-        rank: 0,
-        opening: Opening::Free,
         pods: node.pods.len(),
         shapes: pods.map(|pod| pod.shape.digest().to_string()).collect(),
         devices: used.map(|it| (it.driver.clone(), it.used)).collect(),
         price: node.choice.price.dollars(),
         image: image.map(|image| image.id.clone()).unwrap_or_default(),
         revision: pool.map(|pool| brake::revision(snapshot, pool)).unwrap_or_default(),
+        ..Purpose::default()
     }
 }
 

@@ -1,6 +1,7 @@
 //! What to launch now: the planner's plan, under the brakes. `tenon explain` asks the same function.
 
 mod claim;
+mod revision;
 
 use std::{
     collections::{BTreeMap, BTreeSet, HashMap, HashSet},
@@ -16,14 +17,18 @@ use tenon_planner::{
     gang::{self, Headroom},
 };
 
-pub use self::claim::{claim_for, purpose};
+use self::revision::Launches;
+pub use self::{
+    claim::{claim_for, purpose},
+    revision::joined,
+};
 use crate::{
     Settings,
     brake::{self, Brake, Wait},
     machine::{has_been_used, is_stalled, is_starting},
     nodepool,
     purpose::{Opening, Purpose},
-    removal::drain,
+    removal::{Wish, drain},
 };
 
 /// Where the last plan put the pending pods. After a restart the first plan fills it again.
@@ -76,9 +81,15 @@ pub struct Decision {
     pub launches: Vec<(NewNode, Purpose)>,
     pub deferred: Vec<(NewNode, Wait)>,
     pub buffers: BTreeMap<ObjectKey, Headroom>,
+    /// The NodeClaims to delete before their nodes join.
+    pub cancellations: Vec<(Arc<NodeClaim>, Wish)>,
 }
 
 impl Decision {
+    fn price(&self) -> Price {
+        self.launches.iter().map(|(node, _)| node.choice.price).sum()
+    }
+
     /// The pods that get no node for now.
     fn stranded(&self) -> impl Iterator<Item = &ObjectKey> {
         self.plan
@@ -128,6 +139,23 @@ pub fn decide(
     options: &Options,
     now: Timestamp,
 ) -> Decision {
+    let launches = Launches::of(snapshot);
+    let decide_without = |claims: &BTreeSet<String>| {
+        let mut options = options.clone();
+        options.off_limits.extend(launches.superseded().chain(claims.iter().cloned()));
+        decide_once(snapshot, catalog, settings, &options, now)
+    };
+    let decision = launches.merge_bursts(decide_without(&BTreeSet::new()), now, decide_without);
+    Decision { cancellations: launches.needless(catalog, &decision), ..decision }
+}
+
+fn decide_once(
+    snapshot: &Snapshot,
+    catalog: &Catalog,
+    settings: &Settings,
+    options: &Options,
+    now: Timestamp,
+) -> Decision {
     let decide = |options: &Options| {
         let outlook = gang::plan(snapshot, catalog, options);
         Decision { buffers: outlook.buffers, ..admit(snapshot, catalog, settings, outlook.plan, now) }
@@ -169,7 +197,7 @@ fn admit(snapshot: &Snapshot, catalog: &Catalog, settings: &Settings, mut plan: 
             }
         }
     }
-    Decision { plan, launches, deferred, buffers: BTreeMap::new() }
+    Decision { plan, launches, deferred, buffers: BTreeMap::new(), cancellations: Vec::new() }
 }
 
 /// Nodes that stand empty while the pods that they were bought for are about to get another. Whatever is wrong

@@ -23,6 +23,7 @@ use tokio::sync::Notify;
 use crate::world::{World, between, seconds};
 
 pub(crate) const REGION: &str = "us-east-1";
+const LEAST_BILLED: Duration = Duration::from_mins(1);
 pub const ZONES: [&str; 3] = ["us-east-1a", "us-east-1b", "us-east-1c"];
 
 /// As on real nodes, more memory is left than the controller dares to predict.
@@ -104,7 +105,14 @@ pub struct Machine {
 impl Machine {
     /// In dollars, up to `now`.
     pub fn cost(&self, now: Timestamp) -> f64 {
-        self.price_per_hour * between(self.instance.launched_at, self.ended_at.unwrap_or(now)).as_secs_f64() / 3600.0
+        let life = between(self.instance.launched_at, self.ended_at.unwrap_or(now));
+        self.price_per_hour * life.as_secs_f64() / 3600.0 + self.surcharge()
+    }
+
+    /// What it is billed for the rest of its first minute, if it did not last that long.
+    pub(crate) fn surcharge(&self) -> f64 {
+        let unused = self.ended_at.map(|end| LEAST_BILLED.saturating_sub(between(self.instance.launched_at, end)));
+        self.price_per_hour * unused.unwrap_or_default().as_secs_f64() / 3600.0
     }
 }
 

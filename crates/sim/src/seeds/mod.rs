@@ -13,7 +13,7 @@ use std::{
 use rand::{RngExt, SeedableRng, rngs::StdRng, seq::IndexedRandom};
 
 use self::users::Request;
-use crate::{Boot, Driver, Sim, hours, seconds};
+use crate::{Boot, Driver, Machine, Sim, hours, seconds};
 
 const FAMILIES: [&str; 4] = ["c6i", "g4dn", "g5", "m6i"];
 /// Most seeds have only these of them on sale, since planning among all their types is a third of the work.
@@ -137,9 +137,10 @@ impl Run<'_> {
         [sim.violations(), loose_ends].concat()
     }
 
-    /// The cost counters add up to the bill. Only a Lease tells a new leader for how long nobody has counted.
+    /// The cost counters add up to the bill for the time that instances ran. Only a Lease tells a new leader for how long nobody has counted.
     fn miscount(&self) -> Option<String> {
-        let (counted, bill) = (self.elects.then(|| self.sim.metric("tenon_cost_dollars_total", &[]))?, self.sim.bill());
+        let counted = self.elects.then(|| self.sim.metric("tenon_cost_dollars_total", &[]))?;
+        let bill = self.sim.bill() - self.sim.launches().iter().map(Machine::surcharge).sum::<f64>();
         // A counter cannot take back what it counted before an instance was known to have ended.
         let most = bill * 1.01 + self.sim.world().audit.cost_past_end.values().sum::<f64>();
         (!(bill * 0.99..=most).contains(&counted))
