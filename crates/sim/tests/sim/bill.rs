@@ -9,7 +9,7 @@ use crate::removal::cordoned;
 const P4D: &str = "p4d.24xlarge";
 const SMALL: &str = "g4dn.xlarge";
 
-fn consolidating(pool: Value) -> Value {
+pub fn consolidating(pool: Value) -> Value {
     merged(pool, json!({"spec": {"disruption": {"consolidateAfter": "5m", "budgets": [{"nodes": "100%"}]}}}))
 }
 
@@ -23,12 +23,20 @@ fn on_a100(pod: Value) -> Value {
     merged(pod, json!({"spec": {"nodeSelector": {"karpenter.k8s.aws/instance-gpu-name": "a100"}}}))
 }
 
+fn limited(pod: Value, seconds: u32) -> Value {
+    merged(pod, json!({"spec": {"activeDeadlineSeconds": seconds}}))
+}
+
 fn run(sim: &Sim, pod: Value, time: Duration) -> Arc<Value> {
     sim.apply(&running_for(pod.clone(), time));
     sim.wait_ready(pod.name(), 1).remove(0)
 }
 
-fn type_of(node: &Value) -> &str {
+pub fn protected(pod: Value) -> Value {
+    annotated(pod, "karpenter.sh/do-not-disrupt", "true")
+}
+
+pub fn type_of(node: &Value) -> &str {
     node.label("node.kubernetes.io/instance-type")
 }
 
@@ -122,12 +130,51 @@ fn a_large_job_with_claims_waits_until_the_small_one_has_its_own_node() {
 #[test]
 fn a_job_that_is_known_to_end_sooner_rides_on_a_node_that_must_stay() {
     let sim = cluster(|pool| pool);
-    let limited = |pod, seconds: u32| merged(pod, json!({"spec": {"activeDeadlineSeconds": seconds}}));
     let p4d = run(&sim, limited(on_a100(gpu_pod("long", 1)), 86_400), days(1));
     sim.advance(seconds(1));
     assert_eq!(run(&sim, limited(gpu_pod("short", 1), 600), minutes(5)).name(), p4d.name());
     sim.advance(seconds(2));
     assert_eq!(type_of(&run(&sim, gpu_pod("unknown", 1), minutes(5))), SMALL);
+}
+
+const MEDIUM: &str = "g4dn.4xlarge";
+const FOUR_GPUS: &str = "g4dn.12xlarge";
+
+/// Worth a medium node, which costs more than a quarter of one with four GPUs.
+fn medium_job(name: &str) -> Value {
+    pod(name, json!({"cpu": "10", "memory": "16Gi", "nvidia.com/gpu": "1"}))
+}
+
+fn cluster_that_can_share() -> Sim {
+    cluster(|_| consolidating(pool("gpu", &[SMALL, MEDIUM, FOUR_GPUS])))
+}
+
+#[test]
+fn a_job_that_pays_for_its_part_keeps_a_large_node_only_while_its_like_keep_coming() {
+    for (case, others, age, job, expected) in [
+        ("many have come today", 12, hours(1), medium_job("job"), FOUR_GPUS),
+        ("few have", 2, hours(1), medium_job("job"), MEDIUM),
+        ("none has for a day", 12, hours(25), medium_job("job"), MEDIUM),
+        ("it would not pay", 12, hours(1), gpu_pod("job", 1), SMALL),
+    ] {
+        let sim = cluster_that_can_share();
+        (0..others).for_each(|index| drop(run(&sim, medium_job(&format!("other-{index}")), days(7))));
+        sim.advance(age);
+        run(&sim, gpu_pod("large", 4), minutes(1));
+        sim.advance(minutes(2));
+        assert_eq!(type_of(&run(&sim, job, hours(1))), expected, "{case}");
+    }
+}
+
+#[test]
+fn a_job_goes_to_a_node_that_must_stay_before_one_that_is_idle() {
+    let sim = cluster_that_can_share();
+    let idle = run(&sim, medium_job("first"), days(1));
+    let busy = run(&sim, limited(gpu_pod("long", 2), 864_000), days(1));
+    sim.finish("first");
+    sim.advance(seconds(10));
+    assert_eq!(run(&sim, medium_job("next"), hours(1)).name(), busy.name());
+    sim.wait("the idle node to go", minutes(6), || sim.find("Node", idle.name()).is_none());
 }
 
 #[test]

@@ -7,6 +7,7 @@ mod cost;
 mod faults;
 mod gangs;
 mod headroom;
+mod launches;
 mod model;
 mod released;
 mod removal;
