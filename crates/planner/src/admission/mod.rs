@@ -2,8 +2,8 @@
 //!
 //! Free room is not free. A job that lands on a dear node cannot be evicted, and keeps all of it for as long as it runs.
 //! So a pod's *worth* is the price of the cheapest node that would run it alone, and a node takes a pod only if the time
-//! that the pod is expected to add to its life costs no more than such a node would. Where later
-//! jobs will share that time, only a part of it falls to the pod.
+//! that the pod is expected to add to its life costs no more than such a node would. `company`
+//! corrects that time for the jobs that will come later.
 
 mod company;
 mod run_time;
@@ -17,7 +17,7 @@ use tenon_catalog::Catalog;
 use tenon_model::{CapacityType, Machine, NodePool, ObjectKey, Pod, Price, Snapshot};
 
 pub(crate) use self::company::LoneJobs;
-use self::run_time::RunTime;
+use self::{company::Job, run_time::RunTime};
 use crate::{
     Options,
     disruption::why_pod_stays,
@@ -109,7 +109,7 @@ impl Scene<'_> {
         let Some(worth) = self.price_alone(applicants.group, applicants.affordable) else { return };
         let limit = group.pods.iter().map(|pod| pod.run_limit).max_by_key(|limit| limit.unwrap_or(Duration::MAX));
         let own = RunTime::new(Duration::ZERO, limit.flatten());
-        let on_its_own = worth.dollars() * (own.beyond(&[]) + OVERHEAD);
+        let run_time = own.beyond(&[]);
         let mut unserved = applicants.count;
         for (site, pool) in guarded {
             let host = self.sites.host(site);
@@ -120,8 +120,9 @@ impl Scene<'_> {
             // They can be moved when the others have ended.
             let can_ride = !are_jobs && !residents.is_empty();
             let is_a_loss = || {
-                let added = host.price.dollars() * own.beyond(&residents);
-                added > on_its_own && (!are_jobs || added * self.burden(host, &group.shape, worth, now) > on_its_own)
+                let job = Job { shape: &group.shape, worth, run_time, added_time: own.beyond(&residents) };
+                let time = if are_jobs { self.time_charged(host, &job, now) } else { job.added_time };
+                host.price.dollars() * time > worth.dollars() * (run_time + OVERHEAD)
             };
             let together = unserved.min(self.copies_on(applicants.group, host));
             if host.price <= worth.times(together as f64) {

@@ -8,41 +8,8 @@ use tenon_planner::{
 
 use crate::fixture::*;
 
-const NOW: &str = "2026-06-01T12:00:00Z";
 const UNBOUNDED: &str = "disruption: {consolidateAfter: 0s, budgets: [{nodes: '100%'}]}";
 const SMALL_GPU_POD: &str = "requests: {cpu: 2, memory: 12Gi}, limits: {nvidia.com/gpu: 1}";
-
-/// A node of the pool `main` that was initialized an hour ago, and its NodeClaim.
-fn machine(name: &str, instance_type: &str, bought: &str, drifted: bool, claim_spec: &str) -> String {
-    let class = &snapshot(&[]).node_classes["default"].object;
-    let known = CATALOG.instance_type(class, instance_type).unwrap();
-    let mut allocatable = known.allocatable.clone();
-    allocatable.set("nvidia.com/gpu", known.capacity.get("nvidia.com/gpu"));
-    let mut labels = known.labels.to_map();
-    let own = [("karpenter.sh/nodepool", "main"), ("karpenter.sh/capacity-type", bought), (ZONE, "us-east-1a")];
-    labels.extend(own.map(|(key, value)| (key.to_owned(), value.to_owned())));
-    let name_and_labels = format!("{name}, labels: {}", serde_json::json!(labels));
-
-    let condition =
-        |kind| format!("{{type: {kind}, status: 'True', reason: x, lastTransitionTime: '2026-06-01T11:00:00Z'}}");
-    let conditions = [Some(condition("Initialized")), drifted.then(|| condition("Drifted"))];
-    let claim = format!(
-        "spec: {{nodeClassRef: {{group: karpenter.k8s.aws, kind: EC2NodeClass, name: default}}, requirements: [], {claim_spec}}}, \
-         status: {{nodeName: {name}, providerID: {name}, conditions: [{}]}}",
-        conditions.into_iter().flatten().collect::<Vec<_>>().join(", ")
-    );
-    object("karpenter.sh/v1", "NodeClaim", &name_and_labels, &claim)
-        + &object(
-            "v1",
-            "Node",
-            &name_and_labels,
-            &format!("status: {{allocatable: {}}}", serde_json::json!(allocatable.to_api())),
-        )
-}
-
-fn on_demand(name: &str, instance_type: &str) -> String {
-    machine(name, instance_type, "on-demand", false, "")
-}
 
 fn settings() -> Settings {
     Settings::at(NOW.parse::<Timestamp>().unwrap())

@@ -6,6 +6,7 @@ use tenon_catalog::Catalog;
 use tenon_model::Snapshot;
 use tenon_planner::{Options, Plan};
 
+pub(crate) const NOW: &str = "2026-06-01T12:00:00Z";
 pub(crate) const ZONE: &str = "topology.kubernetes.io/zone";
 pub(crate) const HOST: &str = "kubernetes.io/hostname";
 pub(crate) const GPU: &str = "limits: {nvidia.com/gpu: 1}";
@@ -95,6 +96,38 @@ pub(crate) fn cpu(cores: impl std::fmt::Display) -> String {
 pub(crate) fn node(name: &str, zone: &str, cores: u32) -> String {
     let status = format!("status: {{allocatable: {{cpu: {cores}, memory: 64Gi, pods: 100}}}}");
     object("v1", "Node", &format!("{name}, labels: {{{HOST}: {name}, {ZONE}: us-east-1{zone}}}"), &status)
+}
+
+/// A node of the pool `main` that was initialized an hour before [`NOW`], and its NodeClaim.
+pub(crate) fn machine(name: &str, instance_type: &str, bought: &str, drifted: bool, claim_spec: &str) -> String {
+    let class = &snapshot(&[]).node_classes["default"].object;
+    let known = CATALOG.instance_type(class, instance_type).unwrap();
+    let mut allocatable = known.allocatable.clone();
+    allocatable.set("nvidia.com/gpu", known.capacity.get("nvidia.com/gpu"));
+    let mut labels = known.labels.to_map();
+    let own = [("karpenter.sh/nodepool", "main"), ("karpenter.sh/capacity-type", bought), (ZONE, "us-east-1a")];
+    labels.extend(own.map(|(key, value)| (key.to_owned(), value.to_owned())));
+    let name_and_labels = format!("{name}, labels: {}", serde_json::json!(labels));
+
+    let condition =
+        |kind| format!("{{type: {kind}, status: 'True', reason: x, lastTransitionTime: '2026-06-01T11:00:00Z'}}");
+    let conditions = [Some(condition("Initialized")), drifted.then(|| condition("Drifted"))];
+    let claim = format!(
+        "spec: {{nodeClassRef: {{group: karpenter.k8s.aws, kind: EC2NodeClass, name: default}}, requirements: [], {claim_spec}}}, \
+         status: {{nodeName: {name}, providerID: {name}, conditions: [{}]}}",
+        conditions.into_iter().flatten().collect::<Vec<_>>().join(", ")
+    );
+    object("karpenter.sh/v1", "NodeClaim", &name_and_labels, &claim)
+        + &object(
+            "v1",
+            "Node",
+            &name_and_labels,
+            &format!("status: {{allocatable: {}}}", serde_json::json!(allocatable.to_api())),
+        )
+}
+
+pub(crate) fn on_demand(name: &str, instance_type: &str) -> String {
+    machine(name, instance_type, "on-demand", false, "")
 }
 
 pub(crate) fn snapshot(objects: &[String]) -> Snapshot {

@@ -30,8 +30,8 @@ use crate::{
 /// Jobs that come within this time are one burst. It is also the least that EC2 bills for a node, and the most that one of
 /// them loses when its node is exchanged.
 const BURST: Duration = Duration::from_mins(1);
-/// A shared node is paid for until its last job has ended, so it must cost at most this part of what it stands in for.
-const SHARED_PRICE: f64 = 0.75;
+/// A shared node is paid for until its last job has ended, so it must save this part of the price of separate ones.
+const LEAST_SAVING: f64 = 0.25;
 
 /// A node that was bought for ordinary pods and has not joined.
 struct Launch<'a> {
@@ -83,38 +83,23 @@ impl<'a> Launches<'a> {
         now: Timestamp,
         decide: impl FnOnce(&BTreeSet<String>) -> Decision,
     ) -> Decision {
-        let pods = |keys: &'_ [ObjectKey]| keys.iter().filter_map(|key| self.snapshot.pods.get(key)).collect_vec();
-        let new_pods = decision.launches.iter().flat_map(|(node, _)| pods(&node.pods));
-        let arrivals: HashSet<_> = new_pods.map(|pod| &pod.shape).collect();
-        let planned = planned_pods(&decision);
-        let is_of_burst = |launch: &&Launch<'_>| {
-            let is_member = |pod: &&Arc<Pod>| {
-                pod.created.is_some_and(|created| elapsed(created, now) <= BURST)
-                    && arrivals.contains(&pod.shape)
-                    && is_pinned(self.snapshot, launch.pool, pod, now)
-            };
-            let is_final = launch.purpose.instead_of.iter().all(|name| !self.superseded.contains_key(name));
-            let is_member = |key| self.snapshot.pods.get(key).as_ref().is_some_and(is_member);
-            is_final && planned.get(&*launch.claim.name).is_some_and(|keys| keys.iter().all(is_member))
-        };
-        let burst = self.all.iter().filter(is_of_burst).collect_vec();
-        if burst.is_empty() {
+        let begun = self.begun_for_bursts(&decision, now);
+        if begun.is_empty() {
             return decision;
         }
-        let names = burst.iter().map(|launch| launch.claim.name.clone()).collect();
-        let shapes: BTreeSet<_> = burst.iter().flat_map(|launch| launch.purpose.shapes.iter().cloned()).collect();
+        let names = begun.iter().map(|launch| launch.claim.name.clone()).collect();
+        let shapes: BTreeSet<_> = begun.iter().flat_map(|launch| launch.purpose.shapes.iter().cloned()).collect();
         let is_for_burst = |purpose: &Purpose| !purpose.shapes.is_disjoint(&shapes);
-        let started: Price = burst.iter().map(|launch| Price::from_dollars(launch.purpose.price)).sum();
-        let own = decision.launches.iter().filter(|(_, purpose)| is_for_burst(purpose));
-        let apart = started + own.map(|(node, _)| node.choice.price).sum();
+        let price_begun: Price = begun.iter().map(|launch| Price::from_dollars(launch.purpose.price)).sum();
+        let further = decision.launches.iter().filter(|(_, purpose)| is_for_burst(purpose));
+        let price_apart = price_begun + further.map(|(node, _)| node.choice.price).sum();
 
         let mut merged = decide(&names);
-        let saving = (started + decision.price()).saturating_sub(merged.price());
-        let mut stand_ins = merged.launches.iter().filter(|(_, purpose)| is_for_burst(purpose));
-        if saving < apart.times(1.0 - SHARED_PRICE)
-            || stand_ins.next().is_none()
-            || merged.stranded().count() > decision.stranded().count()
-        {
+        let saving = (price_begun + decision.price()).saturating_sub(merged.price());
+        let is_better = saving >= price_apart.times(LEAST_SAVING)
+            && merged.launches.iter().any(|(_, purpose)| is_for_burst(purpose))
+            && merged.stranded().count() <= decision.stranded().count();
+        if !is_better {
             return decision;
         }
         for (_, purpose) in merged.launches.iter_mut().filter(|(_, purpose)| is_for_burst(purpose)) {
@@ -123,41 +108,64 @@ impl<'a> Launches<'a> {
         merged
     }
 
+    /// Those that have only new jobs, for whose like `decision` launches further nodes.
+    fn begun_for_bursts(&self, decision: &Decision, now: Timestamp) -> Vec<&Launch<'a>> {
+        let (pods, planned) = (&self.snapshot.pods, planned_pods(decision));
+        let arrivals = decision.launches.iter().flat_map(|(node, _)| &node.pods).filter_map(|key| pods.get(key));
+        let arrivals: HashSet<_> = arrivals.map(|pod| &pod.shape).collect();
+        let is_for_burst = |launch: &&Launch<'_>| {
+            let is_member = |pod: &Arc<Pod>| {
+                pod.created.is_some_and(|created| elapsed(created, now) <= BURST)
+                    && arrivals.contains(&pod.shape)
+                    && is_pinned(self.snapshot, launch.pool, pod, now)
+            };
+            // Were it to go first, the nodes that it stands in for would count again.
+            let is_taking_over = launch.purpose.instead_of.iter().any(|name| self.superseded.contains_key(name));
+            let own = planned.get(&*launch.claim.name).filter(|_| !is_taking_over);
+            own.is_some_and(|keys| keys.iter().all(|key| pods.get(key).is_some_and(is_member)))
+        };
+        self.all.iter().filter(is_for_burst).collect()
+    }
+
     /// Those whose pods have another node. One whose pods were deleted stays, since its pool may want it for their successors.
     pub(super) fn needless(&self, catalog: &Catalog, decision: &Decision) -> Vec<(Arc<NodeClaim>, Wish)> {
-        let planned = planned_pods(decision);
-        let holds_a_buffer = |name: &String| decision.buffers.values().any(|buffer| buffer.hosts.contains(name));
-        let idle =
-            self.all.iter().filter(|it| !planned.contains_key(&*it.claim.name) && !holds_a_buffer(&it.claim.name));
-        let idle = idle.collect_vec();
-        let Some(since) = idle.iter().map(|launch| whole_seconds(launch.purpose.planned)).min() else {
-            return Vec::new();
+        let (snapshot, planned) = (self.snapshot, planned_pods(decision));
+        let earliest = self.all.iter().map(|launch| whole_seconds(launch.purpose.planned)).min();
+        let last_served = LazyCell::new(|| last_served(snapshot, &planned, earliest));
+        let without_buffers = Options { fill_buffers: false, ..Options::default() };
+        let booked = LazyCell::new(|| gang::reserved(snapshot, catalog, &without_buffers));
+        let is_wanted = |name: &String| {
+            planned.contains_key(name.as_str())
+                || decision.buffers.values().any(|buffer| buffer.hosts.contains(name))
+                || booked.contains_key(name)
         };
-        let bound =
-            self.snapshot.pods.values().filter_map(|pod| Some((&pod.shape, pod.bound_at.filter(|at| *at >= since)?)));
-        let last_bound: HashMap<_, _> =
-            bound.into_grouping_map().max().into_iter().map(|(shape, at)| (shape.digest().to_string(), at)).collect();
-        // A pod that is on its way to a running node may yet be turned away.
-        let starting = self.snapshot.node_claims.values().filter(|claim| is_starting(claim));
-        let provided: HashSet<_> = starting.filter_map(|claim| planned.get(&*claim.name).copied()).flatten().collect();
-        let unsettled = self.snapshot.pods.pending().filter(|pod| !provided.contains(&pod.key));
-        let unsettled: HashSet<_> =
-            unsettled.map(|pod| &pod.shape).unique().map(|it| it.digest().to_string()).collect();
-        let booked = gang::reserved(self.snapshot, catalog, &Options { fill_buffers: false, ..Options::default() });
-
-        let why = |Launch { claim, purpose, .. }: &Launch<'_>| {
-            let was_bound = |shape| last_bound.get(shape).is_some_and(|at| *at >= whole_seconds(purpose.planned));
-            let has_found_room =
-                purpose.shapes.iter().any(was_bound) && !purpose.shapes.iter().any(|shape| unsettled.contains(shape));
-            match self.superseded.get(&claim.name) {
-                _ if booked.contains_key(&claim.name) => None,
+        let cancel = |Launch { claim, purpose, .. }: &Launch<'_>| {
+            let has_found_room = |shape| last_served.get(shape).is_some_and(|at| *at >= whole_seconds(purpose.planned));
+            let why = match self.superseded.get(&claim.name) {
                 Some(is_launched) => is_launched.then_some("its jobs share a node with later ones, for less"),
-                None => has_found_room.then_some("its pods have found room elsewhere"),
-            }
+                None => purpose.shapes.iter().any(has_found_room).then_some("its pods have found room elsewhere"),
+            };
+            Some((Arc::clone(claim), Wish::new(Cause::Unused, "launch_cancelled", "LaunchCancelled", why?)))
         };
-        let wish = |why| Wish::new(Cause::Unused, "launch_cancelled", "LaunchCancelled", why);
-        idle.into_iter().filter_map(|launch| Some((Arc::clone(launch.claim), wish(why(launch)?)))).collect()
+        self.all.iter().filter(|launch| !is_wanted(&launch.claim.name)).filter_map(cancel).collect()
     }
+}
+
+/// By the digest of a shape, when such a pod was last bound, if not before `since`. A shape is left out while one of its pods waits for anything but
+/// a starting node, since a running one may yet turn it away.
+fn last_served(
+    snapshot: &Snapshot,
+    planned: &HashMap<&str, &[ObjectKey]>,
+    since: Option<Timestamp>,
+) -> HashMap<String, Timestamp> {
+    let starting = snapshot.node_claims.values().filter(|claim| is_starting(claim));
+    let provided: HashSet<_> = starting.filter_map(|claim| planned.get(&*claim.name).copied()).flatten().collect();
+    let bound = snapshot.pods.values().filter(|pod| pod.bound_at >= since);
+    let mut last = bound.filter_map(|pod| Some((&pod.shape, pod.bound_at?))).into_grouping_map().max();
+    for pod in snapshot.pods.pending().filter(|pod| !provided.contains(&pod.key)) {
+        last.remove(&pod.shape);
+    }
+    last.into_iter().map(|(shape, at)| (shape.digest().to_string(), at)).collect()
 }
 
 /// The NodeClaims that have a Node. One can run pods before its NodeClaim names it.

@@ -9,7 +9,7 @@ use crate::removal::cordoned;
 const P4D: &str = "p4d.24xlarge";
 const SMALL: &str = "g4dn.xlarge";
 
-pub fn consolidating(pool: Value) -> Value {
+pub(crate) fn consolidating(pool: Value) -> Value {
     merged(pool, json!({"spec": {"disruption": {"consolidateAfter": "5m", "budgets": [{"nodes": "100%"}]}}}))
 }
 
@@ -32,11 +32,11 @@ fn run(sim: &Sim, pod: Value, time: Duration) -> Arc<Value> {
     sim.wait_ready(pod.name(), 1).remove(0)
 }
 
-pub fn protected(pod: Value) -> Value {
+pub(crate) fn protected(pod: Value) -> Value {
     annotated(pod, "karpenter.sh/do-not-disrupt", "true")
 }
 
-pub fn type_of(node: &Value) -> &str {
+pub(crate) fn type_of(node: &Value) -> &str {
     node.label("node.kubernetes.io/instance-type")
 }
 
@@ -137,38 +137,10 @@ fn a_job_that_is_known_to_end_sooner_rides_on_a_node_that_must_stay() {
     assert_eq!(type_of(&run(&sim, gpu_pod("unknown", 1), minutes(5))), SMALL);
 }
 
-const MEDIUM: &str = "g4dn.4xlarge";
-const FOUR_GPUS: &str = "g4dn.12xlarge";
-
-/// Worth a medium node, which costs more than a quarter of one with four GPUs.
-fn medium_job(name: &str) -> Value {
-    pod(name, json!({"cpu": "10", "memory": "16Gi", "nvidia.com/gpu": "1"}))
-}
-
-fn cluster_that_can_share() -> Sim {
-    cluster(|_| consolidating(pool("gpu", &[SMALL, MEDIUM, FOUR_GPUS])))
-}
-
-#[test]
-fn a_job_that_pays_for_its_part_keeps_a_large_node_only_while_its_like_keep_coming() {
-    for (case, others, age, job, expected) in [
-        ("many have come today", 12, hours(1), medium_job("job"), FOUR_GPUS),
-        ("few have", 2, hours(1), medium_job("job"), MEDIUM),
-        ("none has for a day", 12, hours(25), medium_job("job"), MEDIUM),
-        ("it would not pay", 12, hours(1), gpu_pod("job", 1), SMALL),
-    ] {
-        let sim = cluster_that_can_share();
-        (0..others).for_each(|index| drop(run(&sim, medium_job(&format!("other-{index}")), days(7))));
-        sim.advance(age);
-        run(&sim, gpu_pod("large", 4), minutes(1));
-        sim.advance(minutes(2));
-        assert_eq!(type_of(&run(&sim, job, hours(1))), expected, "{case}");
-    }
-}
-
 #[test]
 fn a_job_goes_to_a_node_that_must_stay_before_one_that_is_idle() {
-    let sim = cluster_that_can_share();
+    let sim = cluster(|_| consolidating(pool("gpu", &["g4dn"])));
+    let medium_job = |name| pod(name, json!({"cpu": "10", "memory": "16Gi", "nvidia.com/gpu": "1"}));
     let idle = run(&sim, medium_job("first"), days(1));
     let busy = run(&sim, limited(gpu_pod("long", 2), 864_000), days(1));
     sim.finish("first");
