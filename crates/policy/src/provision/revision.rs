@@ -22,7 +22,7 @@ use tenon_planner::{
 use super::Decision;
 use crate::{
     machine::is_starting,
-    purpose::{Opening, Purpose},
+    purpose::Purpose,
     removal::{Cause, Wish},
     time::{elapsed, whole_seconds},
 };
@@ -57,8 +57,8 @@ impl<'a> Launches<'a> {
             for name in &purpose.instead_of {
                 *superseded.entry(name.clone()).or_insert(true) &= claim.is(LAUNCHED);
             }
-            // The nodes of a contested plan, of a gang and of a move count on each other.
-            let stands_alone = purpose.opening == Opening::Free && claim.replaces().next().is_none();
+            // A gang and a move give up their own nodes, and only all together.
+            let stands_alone = claim.seats().is_none() && claim.replaces().next().is_none();
             let is_open = stands_alone
                 && !joined.contains(&*claim.name)
                 && claim.annotation(keys::DO_NOT_DISRUPT) != Some("true");

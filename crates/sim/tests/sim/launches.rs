@@ -47,6 +47,18 @@ fn a_job_takes_a_node_that_comes_free_and_its_own_is_cancelled() {
 }
 
 #[test]
+fn a_node_that_was_to_open_in_its_turn_is_cancelled_too() {
+    let sim = cluster(|pool| pool);
+    sim.apply(&running_for(protected(worker("first")), seconds(10)));
+    sim.advance(seconds(90));
+    sim.apply(&protected(pod("next", json!({"cpu": "9", "memory": "8Gi"}))));
+    sim.wait("the second launch", seconds(5), || sim.launches().len() == 2);
+    assert!(sim.list("NodeClaim").iter().any(|claim| claim.annotation("tenon.sh/purpose").contains("inTurn")));
+    sim.wait("the cancellation", minutes(2), || sim.machines().len() == 1);
+    assert_eq!(sim.wait_ready("next", 1)[0].name(), sim.launches()[0].node);
+}
+
+#[test]
 fn a_starting_node_stays_for_consolidate_after_if_its_pod_is_deleted_or_its_pool_says_so() {
     for (case, annotation) in [("deleted", "true"), ("turned off", "false")] {
         let sim = cluster(|pool| annotated(pool, "tenon.sh/close-costly-nodes", annotation));
