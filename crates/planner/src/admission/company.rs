@@ -89,7 +89,7 @@ fn is_welcome(shape: &PodShape, host: &Host<'_>) -> bool {
 
 /// The largest part of any resource of the host that a pod takes. Claims count as one accelerator.
 fn share(shape: &PodShape, host: &Host<'_>) -> f64 {
-    let offered = |name| if host.allocatable.contains(name) { &*host.allocatable } else { &host.capacity }.get(name);
+    let offered = |name| if host.allocatable.contains(name) { &host.allocatable } else { &host.capacity }.get(name);
     let requests = shape.requests.iter().filter(|&(_, amount)| amount > 0);
     let by_claims = (!shape.claims.is_empty()).then(|| 1.0 / accelerators(host) as f64);
     requests.map(|(name, amount)| amount as f64 / offered(name) as f64).chain(by_claims).fold(0.0, f64::max)
