@@ -17,7 +17,7 @@ use tenon_api::{keys, nodeclaim::INITIALIZED};
 use tenon_catalog::Catalog;
 use tenon_model::{Closure, Machine, NodeClaim, NodePool, ObjectKey, Pod, PodShape, Price, Snapshot};
 use tenon_planner::{
-    Options,
+    Opening, Options, Purpose,
     admission::{Prices, is_lasting, is_pinned, paying_pool},
     gang,
 };
@@ -26,7 +26,6 @@ use crate::{
     cost,
     opening::{View, room::Room},
     provision::planned_price,
-    purpose::{Opening, Purpose},
     removal::record::Record,
     time::elapsed,
 };

@@ -24,7 +24,6 @@ pub mod nodeclass;
 pub mod nodepool;
 pub mod opening;
 pub mod provision;
-pub mod purpose;
 pub mod removal;
 pub mod request;
 mod settings;

@@ -12,13 +12,13 @@ use tenon_catalog::labels::{PLACEMENT_GROUP_ID, PLACEMENT_GROUP_PARTITION};
 use tenon_cloud::instance_id;
 use tenon_metrics::Counter;
 use tenon_model::{Closure, Node, NodeClaim};
+use tenon_planner::{Opening, Purpose};
 use tenon_policy::{
     admission::joins_closed,
     brake::NODE_DELETED,
     lifecycle::{TAGGED, time_since},
     machine::{is_stalled, set_condition},
     opening::View,
-    purpose::{Opening, Purpose},
     removal::Wish,
 };
 use tracing::info;

@@ -84,7 +84,12 @@ impl Pace {
             Stay::Protected { protection, .. } => protection.is_work(),
             stay => matches!(
                 stay,
-                Stay::NoSaving(_) | Stay::ShortLived(_) | Stay::Static | Stay::NeverConsolidated | Stay::OnlyWhenEmpty
+                Stay::NoSaving(_)
+                    | Stay::ShortLived(_)
+                    | Stay::AsPlanned(_)
+                    | Stay::Static
+                    | Stay::NeverConsolidated
+                    | Stay::OnlyWhenEmpty
             ),
         };
         let is_at_rest = !has_moves && self.terms.is_empty() && found.stays.values().all(is_timeless);

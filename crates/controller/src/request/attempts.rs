@@ -5,10 +5,12 @@ use std::{collections::BTreeSet, sync::Arc, time::Duration};
 use futures::future::join_all;
 use kube::ResourceExt;
 use tenon_api::{self as api, keys};
-use tenon_planner::gang::{self, Bookings};
+use tenon_planner::{
+    Opening, Purpose,
+    gang::{self, Bookings},
+};
 use tenon_policy::{
     brake, provision,
-    purpose::{Opening, Purpose},
     request::{Entry, Step, awaits_proof, decide},
 };
 use tokio::time::Instant;

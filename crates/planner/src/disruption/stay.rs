@@ -52,6 +52,8 @@ pub enum Stay {
     Unbalanced(Price),
     #[error("pods of its NodePool mostly end too soon for a saving of {0} an hour to pay for evicting them")]
     ShortLived(Price),
+    #[error("it runs the pods that it was bought for, and a saving of {0} an hour is too small to undo that plan")]
+    AsPlanned(Price),
 }
 
 impl Stay {
@@ -72,7 +74,8 @@ impl Stay {
             | Self::NoSaving(_)
             | Self::SpotDiversity { .. }
             | Self::Unbalanced(_)
-            | Self::ShortLived(_) => "Unconsolidatable",
+            | Self::ShortLived(_)
+            | Self::AsPlanned(_) => "Unconsolidatable",
         }
     }
 }

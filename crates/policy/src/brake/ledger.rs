@@ -7,12 +7,10 @@ use std::{
 
 use jiff::Timestamp;
 use serde::{Deserialize, Serialize};
+use tenon_planner::Purpose;
 
 use super::PODS_NOT_BOUND;
-use crate::{
-    purpose::Purpose,
-    time::{after, elapsed},
-};
+use crate::time::{after, elapsed};
 
 const VERSION: u32 = 1;
 /// Annotations are limited in size. The shapes that failed last are kept.

@@ -15,9 +15,9 @@ use std::{
 use jiff::Timestamp;
 use tenon_api::{keys, nodeclaim::INITIALIZED};
 use tenon_model::{NodeClaim, NodePool, Snapshot};
-use tenon_planner::Throttle;
+use tenon_planner::{Purpose, Throttle};
 
-use crate::{machine::has_been_used, machine::is_starting, purpose::Purpose};
+use crate::{machine::has_been_used, machine::is_starting};
 
 pub use self::{
     holds::Holds,

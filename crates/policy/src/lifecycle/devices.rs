@@ -5,10 +5,12 @@ use std::{collections::BTreeMap, sync::Arc};
 use tenon_api::keys;
 use tenon_catalog::labels::GPU_MANUFACTURER;
 use tenon_model::{DaemonSet, Node, NodeClaim, Phase, Pod, Snapshot};
-use tenon_planner::predict::{Missing, Provider};
+use tenon_planner::{
+    Purpose,
+    predict::{Missing, Provider},
+};
 
 use super::{Gap, Inspector, boot};
-use crate::purpose::Purpose;
 
 /// The first resource or driver of which the node has less than its pods need.
 pub(super) fn missing(inspector: &Inspector, claim: &NodeClaim, node: &Node, pods: &[Arc<Pod>]) -> Option<Gap> {

@@ -13,13 +13,10 @@ use std::{
 use jiff::Timestamp;
 use tenon_api::nodeclaim::DISRUPTION_REASON;
 use tenon_model::{Machine, NodeClaim, ObjectKey};
-use tenon_planner::disruption::awaiting;
+use tenon_planner::{Opening, Purpose, disruption::awaiting};
 
 use super::{View, is_held};
-use crate::{
-    purpose::{Opening, Purpose},
-    time::elapsed,
-};
+use crate::time::elapsed;
 
 /// A replacement may take this part of a hold to fill. Its pods are new, so kube-scheduler tries them at once.
 const HANDOVERS_PER_HOLD: u32 = 15;

@@ -10,7 +10,7 @@ use std::{
 use jiff::Timestamp;
 use tenon_api::nodeclaim::{INITIALIZED, REGISTERED};
 use tenon_model::{Machine, ObjectKey, Pod, PodShape, Snapshot};
-use tenon_planner::gang::Bookings;
+use tenon_planner::{Opening, Purpose, gang::Bookings};
 
 use super::{
     View,
@@ -20,7 +20,6 @@ use super::{
 };
 use crate::{
     machine::is_starting,
-    purpose::{Opening, Purpose},
     request::keeps_closed,
     time::{after, elapsed},
 };

@@ -6,8 +6,7 @@ use std::{
 };
 
 use jiff::Timestamp;
-
-use crate::purpose::{Opening, Purpose};
+use tenon_planner::{Opening, Purpose};
 
 /// A node that does not initialize is opened after this many holds, in case what it waits for needs to be scheduled.
 const HOLDS_UNTIL_INITIALIZED: u32 = 10;

@@ -6,9 +6,9 @@ use kube::{Resource, ResourceExt};
 use tenon_api::{self as api, keys, nodeclaim::ResourceRequirements};
 use tenon_catalog::{Catalog, image_for, labels};
 use tenon_model::{NodeClass, NodePool, Snapshot};
-use tenon_planner::NewNode;
+use tenon_planner::{NewNode, Purpose};
 
-use crate::{brake, nodeclass, nodepool, purpose::Purpose};
+use crate::{brake, nodeclass, nodepool};
 
 /// What a node is bought for. The caller sets its rank and how it opens.
 pub fn purpose(snapshot: &Snapshot, catalog: &Catalog, node: &NewNode, now: Timestamp) -> Purpose {

@@ -13,7 +13,7 @@ use tenon_api::{keys::DISRUPTED_TAINT, nodeclaim::REGISTERED};
 use tenon_catalog::{Catalog, labels::GPU_NAME};
 use tenon_model::{Closure, NodeClaim, ObjectKey, Price, Snapshot};
 use tenon_planner::{
-    NewNode, Options, Plan, Throttle,
+    NewNode, Opening, Options, Plan, Purpose, Throttle,
     gang::{self, Headroom},
 };
 
@@ -27,7 +27,6 @@ use crate::{
     brake::{self, Brake, Wait},
     machine::{has_been_used, is_stalled, is_starting},
     nodepool,
-    purpose::{Opening, Purpose},
     removal::{Wish, drain},
 };
 

@@ -14,7 +14,7 @@ use tenon_api::{keys, nodeclaim::LAUNCHED};
 use tenon_catalog::Catalog;
 use tenon_model::{Machine, NodeClaim, NodePool, ObjectKey, Pod, Price, Snapshot};
 use tenon_planner::{
-    Options,
+    Options, Purpose,
     admission::{is_pinned, paying_pool},
     gang,
 };
@@ -22,7 +22,6 @@ use tenon_planner::{
 use super::Decision;
 use crate::{
     machine::is_starting,
-    purpose::Purpose,
     removal::{Cause, Wish},
     time::{elapsed, whole_seconds},
 };

@@ -12,7 +12,7 @@ use tenon_api::{self as api, keys, nodeclaim::DISRUPTION_REASON};
 use tenon_catalog::Catalog;
 use tenon_model::{NodeClaim, Snapshot};
 use tenon_planner::{
-    NewNode, Options,
+    NewNode, Opening, Options, Purpose,
     disruption::{self as planner, Decision, Packings, Reason, Terms},
 };
 
@@ -22,7 +22,6 @@ use crate::{
     brake::{self, Brake},
     machine::is_work,
     provision,
-    purpose::{Opening, Purpose},
     time::before,
 };
 

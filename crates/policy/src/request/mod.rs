@@ -11,7 +11,7 @@ use jiff::Timestamp;
 use tenon_api::{nodeclaim::LAUNCHED, provisioning_request::PROVISIONED};
 use tenon_model::{Attempt, Machine, ProvisioningRequest};
 use tenon_planner::{
-    NewNode,
+    NewNode, Purpose,
     gang::{Booking, Bookings},
 };
 
@@ -19,7 +19,6 @@ pub use self::{entry::Entry, retries::Retries};
 use crate::{
     brake::{Brake, Wait},
     provision::Placements,
-    purpose::Purpose,
     time::{after, elapsed},
 };
 

@@ -26,6 +26,21 @@ fn a_fleet_of_large_nodes_comes_to_rest_within_its_budget_at_the_price_of_a_fres
     assert_eq!((sim.launches().len(), sim.removals().len()), (2 * PODS, PODS));
 }
 
+#[test]
+fn a_plan_is_not_undone_for_the_memory_that_its_nodes_have_to_spare_until_its_pods_change() {
+    let sim = Sim::new();
+    // As predicted, a large node holds 28 of them. It turns out to hold 29.
+    sim.apply(&deployment(&pod("cache", json!({"cpu": "100m", "memory": "25000Mi"})), 29));
+    sim.advance(seconds(10));
+    let disruption = json!({"spec": {"disruption": {"consolidateAfter": "0s"}}});
+    sim.apply(&merged(pool("cpu", &["r6a.xlarge", "r6a.24xlarge"]), disruption));
+    sim.wait_ready("cache", 29);
+    assert_eq!(sim.machines().len(), 2);
+    sim.throughout("the plan stands", minutes(10), || sim.removals().is_empty());
+    sim.apply(&deployment(&pod("newcomer", json!({"cpu": "10m"})), 1));
+    sim.wait("the move", minutes(10), || sim.machines().len() == 1);
+}
+
 /// Two nodes for mixes of three sizes, whose pods are all pending at the start.
 fn mixes() -> Sim {
     let sim = Sim::new();
