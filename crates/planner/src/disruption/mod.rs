@@ -20,6 +20,7 @@ mod protection;
 mod rehearsal;
 mod search;
 mod stages;
+mod standing;
 mod stay;
 mod trial;
 

@@ -17,6 +17,7 @@ use super::{
     payback::Payback,
     protection::uses_accelerator,
     stages::{MOST_STAGES, Stages, moves_in_any_order},
+    standing::StandingPlans,
     trial::{PoolTotals, Success, Target, Trial, eviction_cost, removal},
 };
 use crate::{
@@ -43,6 +44,7 @@ struct Search<'s, 'a> {
     /// The hosts that a move removes or sends pods to.
     spoken_for: SiteSet,
     payback: Payback<'s, 'a>,
+    standing_plans: std::cell::OnceCell<StandingPlans>,
     decision: &'s mut Decision,
 }
 
@@ -82,6 +84,7 @@ pub(super) fn run<'a>(
         shortlist: Default::default(),
         spoken_for,
         payback,
+        standing_plans: Default::default(),
         decision,
     };
     search.make_room_for(waiting.iter().filter_map(|&pod| refs.get(&std::ptr::from_ref(pod)).copied()));
@@ -328,6 +331,9 @@ impl<'a> Search<'_, 'a> {
         let changed = set.iter().copied().filter(|target| !target.is_rebuilt_by(&success.made)).collect_vec();
         if (1..set.len()).contains(&changed.len()) {
             return self.try_set(&changed, self.first_stage(&changed), steps, totals);
+        }
+        if self.standing_plans.get_or_init(|| StandingPlans::of(self.scene)).rule_out(self.scene, set, &success) {
+            return Err(Stay::AsPlanned(success.made.saving()));
         }
         self.check_payback(set, &success)?;
         self.accept(set, success);

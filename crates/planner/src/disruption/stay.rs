@@ -52,7 +52,9 @@ pub enum Stay {
     Unbalanced(Price),
     #[error("pods of its NodePool mostly end too soon for a saving of {0} an hour to pay for evicting them")]
     ShortLived(Price),
-    #[error("it runs the pods that it was bought for, and a saving of {0} an hour is too small to undo that plan")]
+    #[error(
+        "the pods of the plan that bought it have not changed, and a saving of {0} an hour is too small to undo it"
+    )]
     AsPlanned(Price),
 }
 

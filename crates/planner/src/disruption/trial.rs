@@ -3,15 +3,14 @@
 use std::sync::Arc;
 
 use itertools::Itertools;
-use jiff::Timestamp;
 use tenon_api::{keys, nodepool::ConsolidationPolicy};
 use tenon_model::{CapacityType, Pod, Price};
 
 use super::{Move, Reason, Settings, Stay, candidates::Candidate, stages::moves_in_any_order};
 use crate::{
-    Purpose, diagnose, launch,
+    diagnose, launch,
     provision::placements,
-    scene::{Host, PodRef, Scene, SiteSet, State},
+    scene::{PodRef, Scene, SiteSet, State},
     solve::{self, Effort, Solver},
 };
 
@@ -20,8 +19,6 @@ const LEAST_SAVING: Price = Price::from_micros(1_000);
 /// Evicted pods with rules over zones often land otherwise than planned, and the nodes that they then need cost about
 /// this share more.
 const LEAST_UNSURE_SAVING: f64 = 0.3;
-/// Nodes turn out a few percent larger than predicted, so a plan can always be bettered by that much once they run.
-const LEAST_SAVING_OVER_A_PLAN: f64 = 0.05;
 /// Under the policy `Balanced`, a move's share of its pool's price must be this part of its share of the pool's pods.
 const BALANCE: f64 = 0.5;
 
@@ -95,7 +92,6 @@ impl<'t, 'a> Trial<'t, 'a> {
             _ => return Err(Stay::NoSaving(price)),
         }
         self.check_balance(price.saturating_sub(after), totals)?;
-        self.check_against_plan(price.saturating_sub(after), &solver)?;
 
         // No fallback may undo the saving. Within that, spot wants all the choice that it can get.
         let break_even = ceiling.dollars() / after.dollars().max(f64::MIN_POSITIVE);
@@ -154,16 +150,6 @@ impl<'t, 'a> Trial<'t, 'a> {
         if is_balanced && !is_worth_it { Err(Stay::Unbalanced(saving)) } else { Ok(()) }
     }
 
-    /// The nodes of one plan, with the pods that they were bought for, are not shuffled for the last few percent.
-    fn check_against_plan(&self, saving: Price, solver: &Solver<'_, '_>) -> Result<(), Stay> {
-        let sites = self.targets.iter().map(|target| target.site).chain(solver.on_hosts.iter().map(|(site, _)| *site));
-        let hosts = sites.unique().map(|site| self.scene.sites.host(site)).collect_vec();
-        let price: Price = hosts.iter().map(|host| host.price).sum();
-        let is_one_plan = || matches!(hosts.iter().map(|host| standing_plan(host)).all_equal_value(), Ok(Some(_)));
-        let is_slight = saving < price.times(LEAST_SAVING_OVER_A_PLAN);
-        if is_slight && is_one_plan() { Err(Stay::AsPlanned(saving)) } else { Ok(()) }
-    }
-
     fn success(&self, reason: Reason, solver: Solver<'_, '_>, fallback_price_ratio: f64) -> Success {
         let mut made = Move {
             launch: launch::new_nodes(self.scene, &solver, fallback_price_ratio),
@@ -173,13 +159,6 @@ impl<'t, 'a> Trial<'t, 'a> {
         made.postpone(&self.targets[self.at_once..]);
         Success { made, receivers: solver.on_hosts, state: solver.state }
     }
-}
-
-/// When a host was planned, if that was for pending pods and it runs just those.
-fn standing_plan(host: &Host<'_>) -> Option<Timestamp> {
-    let purpose = Purpose::of(host.machine.claim.filter(|claim| claim.replaces().next().is_none())?)?;
-    let is_planned = |pod: &Pod| purpose.shapes.contains(&pod.shape.digest().to_string());
-    (host.work().count() == purpose.pods && host.work().all(is_planned)).then_some(purpose.planned)
 }
 
 /// The move that removes some nodes and does nothing else.
