@@ -8,6 +8,7 @@
 //! - `budgets`: how many nodes each pool, and how many pods each PodDisruptionBudget, may lose now.
 //! - `trial`: one removal, tried.
 //! - `lifetimes` and `payback`: how long pods live, and whether that is long enough for a move to pay.
+//! - `standing`: the plans that are not undone for a few percent.
 //! - `search`: which removals to try.
 //! - `stages`: moves that are too large for a budget.
 //! - `rehearsal`: repeats all that on a copy of the snapshot until nothing is left to gain.
