@@ -36,7 +36,7 @@ pub struct Program {
 impl DaemonSet {
     /// Whether a node like this gets one of its pods.
     pub fn runs_on(&self, node_name: &str, labels: &Labels, taints: &[Taint]) -> bool {
-        self.shape.selects_node(node_name, labels) && !taints.iter().any(|taint| taint.repels(&self.shape.tolerations))
+        self.shape.may_run_on(node_name, labels, taints)
     }
 }
 

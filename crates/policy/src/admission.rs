@@ -92,8 +92,8 @@ pub struct Surroundings {
 }
 
 impl Surroundings {
-    pub fn of(view: &View<'_>, catalog: &Catalog) -> Self {
-        Self { spoken_for: spoken_for(view, catalog), stranded_priority: view.placements.stranded_priority }
+    pub fn of(view: &View<'_>) -> Self {
+        Self { spoken_for: spoken_for(view), stranded_priority: view.placements.stranded_priority }
     }
 
     /// The nodes for which they differ, or `None` if that may be any.
@@ -159,9 +159,9 @@ pub fn joins_closed(view: &View<'_>, claim: &NodeClaim, node: &str, catalog: &Ca
         && !view.placements.buffer_nodes.iter().any(|name| *name == claim.name || name == node)
 }
 
-fn spoken_for(view: &View<'_>, catalog: &Catalog) -> BTreeSet<String> {
-    let (snapshot, without_buffers) = (view.snapshot, Options { fill_buffers: false, ..Options::default() });
-    let mut names: BTreeSet<_> = gang::reserved(snapshot, catalog, &without_buffers).into_keys().collect();
+fn spoken_for(view: &View<'_>) -> BTreeSet<String> {
+    let snapshot = view.snapshot;
+    let mut names: BTreeSet<_> = gang::booked(snapshot).into_keys().collect();
     names.extend(view.placements.buffer_nodes.iter().cloned());
     for claim in snapshot.node_claims.values() {
         let is_replacing = claim.replaces().any(|old| snapshot.node_claims.contains_key(old));

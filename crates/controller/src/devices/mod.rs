@@ -1,5 +1,5 @@
-//! Keeps the prediction of devices honest: `learning` stores what real nodes show once `settling` trusts them, and `profiles` tells the author of
-//! a DeviceProfile what it describes.
+//! Keeps the prediction of devices honest: `learning` stores what real nodes show once `settling` trusts them, and
+//! `profiles` tells the author of a DeviceProfile what it describes.
 
 mod learning;
 mod profiles;

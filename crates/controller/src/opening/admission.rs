@@ -62,7 +62,7 @@ impl Reconciler for Admission {
             let placements = cx.placements();
             let view = View { snapshot: &snapshot, placements: &placements, now: cx.now() };
             if may_have_moved || scope == Scope::All {
-                let before = std::mem::replace(&mut self.surroundings, Surroundings::of(&view, &catalog));
+                let before = std::mem::replace(&mut self.surroundings, Surroundings::of(&view));
                 match before.differences(&self.surroundings) {
                     Some(nodes) => scope.add(nodes),
                     None => scope = Scope::All,

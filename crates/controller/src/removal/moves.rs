@@ -35,7 +35,7 @@ static FAILURES: Counter = Counter::new("karpenter_voluntary_disruption_queue_fa
 pub(super) async fn begin_all(cx: Arc<Context>, basis: Arc<Snapshot>, mut moves: Vec<Move>) -> Result<Duration> {
     // Without the lock, the provisioner would see closed nodes without their replacements, and buy its own.
     let _planning = cx.planning.lock().await;
-    admit(&mut moves, &basis, &cx.cache.snapshot(), &cx.inventory.catalog(), cx.now());
+    admit(&mut moves, &basis, &cx.cache.snapshot(), cx.now());
     drop(basis);
     let begun = join_all(moves.into_iter().map(|chosen| begin(&cx, chosen))).await;
     begun.into_iter().collect::<Result<()>>().map(|()| Duration::ZERO)

@@ -9,7 +9,7 @@ use k8s_openapi::api::core::v1 as core;
 
 use super::{AffinityTerm, GpuShare, Preferred, Spread, affinity, requests};
 use crate::{
-    Effect, Invalid, Labels, NodeSelector, NodeSelectorTerm, Requirements, Resources, Toleration, VolumeRequest,
+    Effect, Invalid, Labels, NodeSelector, NodeSelectorTerm, Requirements, Resources, Taint, Toleration, VolumeRequest,
     meta::non_empty,
 };
 
@@ -134,6 +134,16 @@ impl PodShape {
     pub fn selects_node(&self, node_name: &str, labels: &Labels) -> bool {
         self.node_selector.matches_node(labels)
             && self.node_affinity.as_ref().is_none_or(|affinity| affinity.matches(node_name, labels))
+    }
+
+    /// Whether it also tolerates those taints of the node that keep pods off.
+    pub fn may_run_on<'t>(
+        &self,
+        node_name: &str,
+        labels: &Labels,
+        taints: impl IntoIterator<Item = &'t Taint>,
+    ) -> bool {
+        self.selects_node(node_name, labels) && !taints.into_iter().any(|taint| taint.repels(&self.tolerations))
     }
 
     /// A short name for this shape that is the same in every process of one release.

@@ -83,8 +83,7 @@ fn has_one_pod(host: &Host<'_>) -> bool {
 }
 
 fn is_welcome(shape: &PodShape, host: &Host<'_>) -> bool {
-    let mut taints = host.taints.iter().filter(|taint| **taint != Taint::cordon());
-    shape.selects_node(host.name(), host.labels()) && !taints.any(|taint| taint.repels(&shape.tolerations))
+    shape.may_run_on(host.name(), host.labels(), host.taints.iter().filter(|taint| **taint != Taint::cordon()))
 }
 
 /// The largest part of any resource of the host that a pod takes. Claims count as one accelerator.

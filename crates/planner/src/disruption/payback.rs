@@ -58,7 +58,7 @@ impl<'s, 'a> Payback<'s, 'a> {
         for (site, newcomers) in &success.receivers.iter().sorted_by_key(|(site, _)| site).chunk_by(|(site, _)| *site) {
             let host = scene.sites.host(site);
             if paying_pool(scene.snapshot, &host.machine).is_some() {
-                let residents = || host.pods().filter(|pod| pod.is_reschedulable()).map(age);
+                let residents = || host.work().map(age);
                 let newcomers = newcomers.map(|(_, pod)| age(scene.pod(*pod)));
                 before.push((host.price, residents().collect()));
                 after.push((host.price, residents().chain(newcomers).collect()));
@@ -70,8 +70,8 @@ impl<'s, 'a> Payback<'s, 'a> {
 
 fn outlook(scene: &Scene<'_>, pool: &NodePool, now: Timestamp) -> Option<Outlook> {
     let is_of_pool = |machine: &_| paying_pool(scene.snapshot, machine).is_some_and(|it| it.name == pool.name);
-    let pods = scene.sites.hosts.iter().filter(|host| is_of_pool(&host.machine)).flat_map(|host| host.pods());
-    let movable = pods.filter(|pod| pod.is_reschedulable() && !is_pinned(scene.snapshot, pool, pod, now));
+    let pods = scene.sites.hosts.iter().filter(|host| is_of_pool(&host.machine)).flat_map(|host| host.work());
+    let movable = pods.filter(|pod| !is_pinned(scene.snapshot, pool, pod, now));
     Lifetimes::of(pool)?.outlook(movable.filter_map(|pod| pod.bound_at), now)
 }
 

@@ -109,10 +109,14 @@ pub fn reserved(snapshot: &Snapshot, catalog: &Catalog, options: &Options) -> BT
             reserved.remove(machine.name());
         }
     }
-    for booking in Bookings::of(snapshot).iter() {
-        reserved.extend(booking.free.keys().map(|name| (name.clone(), booking.gang.id.to_string())));
-    }
+    reserved.extend(booked(snapshot));
     reserved
+}
+
+/// Of the [`reserved`] machines, those that hold room for a gang or a request.
+pub fn booked(snapshot: &Snapshot) -> BTreeMap<String, String> {
+    let bookings = Bookings::of(snapshot);
+    bookings.iter().flat_map(|it| it.free.keys().map(|name| (name.clone(), it.gang.id.to_string()))).collect()
 }
 
 /// The pending pods of the gangs that cannot start yet. Room that would fit some of them is of no use to any.

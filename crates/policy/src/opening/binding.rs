@@ -22,15 +22,18 @@ pub(super) struct Bindings<'a> {
     pub due: Vec<(&'a str, Vec<Arc<Pod>>)>,
     /// The nodes that should stay closed until such pods are bound.
     pub awaited_on: HashSet<&'a str>,
+    /// One of those waits for the next plan.
+    pub needs_plan: bool,
 }
 
 impl<'a> Bindings<'a> {
     pub(super) fn of(view: &View<'a>, queue: &[Place<'a>]) -> Self {
         let snapshot = view.snapshot;
-        let planned = |place: &Place<'_>| {
+        let bindable = |place: &Place<'_>| {
             let keys = place.claim.map(|claim| view.placements.pods_for(claim)).unwrap_or_default();
-            keys.iter().filter_map(|key| snapshot.pods.get(key)).filter(|pod| pod.is_pending() && is_plain(pod))
+            keys.iter().filter_map(|key| snapshot.pods.get(key)).filter(|pod| is_plain(pod))
         };
+        let planned = |place: &Place<'_>| bindable(place).filter(|pod| pod.is_pending());
         let starting = queue.iter().filter(|place| matches!(place.state, State::Coming | State::Booting(_)));
         let incomplete: HashSet<_> =
             starting.flat_map(planned).filter(|pod| is_spread(pod)).map(|pod| &pod.shape).collect();
@@ -40,6 +43,11 @@ impl<'a> Bindings<'a> {
             let is_particular = !pods.is_empty() || place.purpose.shapes.len() > 1;
             let claim = place.claim.and_then(|name| snapshot.node_claims.get(name)).filter(|_| is_particular);
             let Some((claim, node)) = claim.zip(snapshot.nodes.get(place.node)) else { continue };
+            if bindable(place).next().is_some() && view.placements.is_outdated_for(snapshot, &claim.name, place.node) {
+                bindings.awaited_on.insert(place.node);
+                bindings.needs_plan = true;
+                continue;
+            }
             let can_bind = |pods: &[Arc<Pod>]| Room::of(view, claim, node).can_bind(pods, Closure::Turn);
             if !pods.is_empty() && !can_bind(&pods) {
                 continue;

@@ -40,7 +40,7 @@ pub struct Turns<'a> {
     pub open: Vec<(&'a str, &'a [ObjectKey])>,
     /// Each node that stays closed while pods are bound to it, with those.
     pub bind: Vec<(&'a str, Vec<Arc<Pod>>)>,
-    /// An open node still lacks its pods.
+    /// A node lacks its pods, and the next plan may show where they went.
     pub is_filling: bool,
     /// A node opens within a moment.
     pub is_pacing: bool,
@@ -73,7 +73,7 @@ impl Queue {
         let mut queue: Vec<_> = machines.filter_map(|machine| self.place(view, &mut shapes, machine)).collect();
         queue.sort_by_key(|place| (place.purpose.planned, place.purpose.rank));
         let has_rivals = snapshot.pods.pending().any(|pod| pod.request().is_none());
-        let Bindings { due: bind, awaited_on } = Bindings::of(view, &queue);
+        let Bindings { due: bind, awaited_on, needs_plan } = Bindings::of(view, &queue);
         let mut turns = Turns { is_pacing: !bind.is_empty(), bind, ..Turns::default() };
         let is_pressed = queue.iter().any(|place| place.is_pressed(hold));
         for place in due(&queue, hold).into_iter().filter(|place| is_pressed || !awaited_on.contains(place.node)) {
@@ -86,7 +86,7 @@ impl Queue {
             }
             turns.open.push((place.node, place.claim.map(|claim| placements.pods_for(claim)).unwrap_or_default()));
         }
-        Some(Turns { is_filling: queue.iter().any(|it| matches!(it.state, State::Filling)), ..turns })
+        Some(Turns { is_filling: needs_plan || queue.iter().any(|it| matches!(it.state, State::Filling)), ..turns })
     }
 
     /// Each opening makes the scheduler try every waiting pod, and it drops the nomination of one whose node is still

@@ -23,12 +23,8 @@ impl<'a> Room<'a> {
         let (node, mut requests) = (self.node, Resources::default());
         self.pods.iter().filter(|pod| !pod.is_finished()).for_each(|pod| requests.add(&pod.shape.requests));
         pods.clone().for_each(|pod| requests.add(&pod.shape.requests));
-        let is_welcome = |pod: &Arc<Pod>| {
-            let mut taints =
-                node.taints.iter().filter(|taint| **taint != Taint::cordon() && self.claim.is_initialized());
-            pod.shape.selects_node(&node.name, &node.labels)
-                && !taints.any(|taint| taint.repels(&pod.shape.tolerations))
-        };
+        let taints = node.taints.iter().filter(|taint| **taint != Taint::cordon() && self.claim.is_initialized());
+        let is_welcome = |pod: &Arc<Pod>| pod.shape.may_run_on(&node.name, &node.labels, taints.clone());
         // A resource that the node does not list may yet come with a driver, or be served by DRA.
         let has_room = |(name, amount)| !node.allocatable.contains(name) || amount <= node.allocatable.get(name);
         pods.into_iter().all(is_welcome) && requests.iter().all(has_room)

@@ -45,18 +45,20 @@ impl Place<'_> {
 pub(super) fn due<'a, 'b>(queue: &'a [Place<'b>], hold: Duration) -> Vec<&'a Place<'b>> {
     let pressed_up_to = queue.iter().rposition(|place| place.is_pressed(hold));
     let (mut due, mut awaited) = (Vec::new(), Vec::<&Place<'_>>::new());
+    // Spares a large launch a look at every pair of its nodes.
+    let has_reassigned = queue.iter().any(|place| place.is_reassigned);
     for (index, place) in queue.iter().enumerate() {
         let own = &place.purpose;
         // Nodes that were bought for the same pods cannot take them from each other.
         let is_alike = |other: &Place<'_>| (&other.purpose.shapes, other.purpose.pods) == (&own.shapes, own.pods);
-        let waits_for = |other: &&Place<'_>| match own.opening {
-            Opening::InTurn => !is_alike(other),
+        let must_wait = || match own.opening {
+            Opening::InTurn => awaited.iter().any(|other| !is_alike(other)),
             // Its plan saw no rival for it, but did not know that these pods would lose their place.
-            Opening::Nominated => other.is_reassigned && !is_alike(other),
+            Opening::Nominated => has_reassigned && awaited.iter().any(|other| other.is_reassigned && !is_alike(other)),
             Opening::Free | Opening::Handover => false,
         };
         let opens = match place.state {
-            State::Ready(waited) => waited >= hold || !awaited.iter().any(waits_for),
+            State::Ready(waited) => waited >= hold || !must_wait(),
             State::Booting(waited) => waited >= hold.saturating_mul(HOLDS_UNTIL_INITIALIZED),
             State::Coming | State::Filling => false,
         };

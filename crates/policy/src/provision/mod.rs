@@ -13,7 +13,7 @@ use tenon_api::{keys::DISRUPTED_TAINT, nodeclaim::REGISTERED};
 use tenon_catalog::{Catalog, labels::GPU_NAME};
 use tenon_model::{Closure, NodeClaim, ObjectKey, Price, Snapshot};
 use tenon_planner::{
-    NewNode, Opening, Options, Plan, Purpose, Throttle,
+    NewNode, Opening, Options, Placement, Plan, Purpose, Throttle,
     gang::{self, Headroom},
 };
 
@@ -25,7 +25,7 @@ pub use self::{
 use crate::{
     Settings,
     brake::{self, Brake, Wait},
-    machine::{has_been_used, is_stalled, is_starting},
+    machine::{has_been_used, is_stalled, is_starting, is_work},
     nodepool,
     removal::{Wish, drain},
 };
@@ -36,6 +36,8 @@ pub struct Placements {
     /// The plan saw all that the cache held at this moment.
     pub as_of: Timestamp,
     pub by_claim: HashMap<String, Vec<ObjectKey>>,
+    /// For those NodeClaims: how many pods their nodes had already.
+    residents: HashMap<String, usize>,
     /// The nodes that hold a CapacityBuffer's room.
     pub buffer_nodes: Vec<String>,
     /// The highest priority of a pod that gets no node for now.
@@ -55,8 +57,10 @@ impl Placements {
         let existing = decision.plan.existing.iter().filter_map(|it| Some((it.claim.clone()?, it.pods.clone())));
         let stranded = decision.stranded().filter_map(|key| snapshot.pods.get(key));
         let awaited = decision.plan.existing.iter().filter_map(|it| planned_price(snapshot, it.claim.as_ref()?));
+        let residents = |it: &Placement| Some((it.claim.clone()?, work_count(snapshot, &it.name)));
         Self {
             as_of,
+            residents: decision.plan.existing.iter().filter_map(residents).collect(),
             lowest_price: awaited.chain(decision.launches.iter().map(|(node, _)| node.choice.price)).min(),
             by_claim: existing.chain(created.map(|(name, node)| (name.to_owned(), node.pods.clone()))).collect(),
             buffer_nodes: decision.buffers.values().flat_map(|buffer| buffer.hosts.iter().cloned()).collect(),
@@ -67,6 +71,19 @@ impl Placements {
     pub fn pods_for(&self, claim: &str) -> &[ObjectKey] {
         self.by_claim.get(claim).map_or(&[], Vec::as_slice)
     }
+
+    /// Whether a node has since got a pod that the plan did not give it, or lost one that it did. Equal pods change places
+    /// from plan to plan, so this happens whenever one is made while bindings are under way.
+    pub(crate) fn is_outdated_for(&self, snapshot: &Snapshot, claim: &str, node: &str) -> bool {
+        let planned = self.pods_for(claim).iter().filter_map(|key| snapshot.pods.get(key));
+        let mut bound = planned.filter_map(|pod| pod.node_name.as_deref());
+        let expected = self.residents.get(claim).unwrap_or(&0) + bound.clone().count();
+        bound.any(|name| name != node) || work_count(snapshot, node) > expected
+    }
+}
+
+fn work_count(snapshot: &Snapshot, node: &str) -> usize {
+    snapshot.pods.on(node).all().iter().filter(|pod| is_work(pod)).count()
 }
 
 /// What a NodeClaim was expected to cost when it was planned.
@@ -145,7 +162,7 @@ pub fn decide(
         decide_once(snapshot, catalog, settings, &options, now)
     };
     let decision = launches.merge_bursts(decide_without(&BTreeSet::new()), now, decide_without);
-    Decision { cancellations: launches.needless(catalog, &decision), ..decision }
+    Decision { cancellations: launches.needless(&decision), ..decision }
 }
 
 fn decide_once(

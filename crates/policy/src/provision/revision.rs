@@ -11,10 +11,9 @@ use std::{
 use itertools::Itertools;
 use jiff::Timestamp;
 use tenon_api::{keys, nodeclaim::LAUNCHED};
-use tenon_catalog::Catalog;
 use tenon_model::{Machine, NodeClaim, NodePool, ObjectKey, Pod, Price, Snapshot};
 use tenon_planner::{
-    Options, Purpose,
+    Purpose,
     admission::{is_pinned, paying_pool},
     gang,
 };
@@ -126,13 +125,13 @@ impl<'a> Launches<'a> {
         self.all.iter().filter(is_for_burst).collect()
     }
 
-    /// Those whose pods have another node. One whose pods were deleted stays, since its pool may want it for their successors.
-    pub(super) fn needless(&self, catalog: &Catalog, decision: &Decision) -> Vec<(Arc<NodeClaim>, Wish)> {
+    /// Those whose pods have another node. One whose pods were deleted stays, since its pool may want it for their
+    /// successors. Pods of one shape are not told apart: it goes if one of them has been bound since its plan.
+    pub(super) fn needless(&self, decision: &Decision) -> Vec<(Arc<NodeClaim>, Wish)> {
         let (snapshot, planned) = (self.snapshot, planned_pods(decision));
         let earliest = self.all.iter().map(|launch| whole_seconds(launch.purpose.planned)).min();
         let last_served = LazyCell::new(|| last_served(snapshot, &planned, earliest));
-        let without_buffers = Options { fill_buffers: false, ..Options::default() };
-        let booked = LazyCell::new(|| gang::reserved(snapshot, catalog, &without_buffers));
+        let booked = LazyCell::new(|| gang::booked(snapshot));
         let is_wanted = |name: &String| {
             planned.contains_key(name.as_str())
                 || decision.buffers.values().any(|buffer| buffer.hosts.contains(name))
@@ -150,8 +149,8 @@ impl<'a> Launches<'a> {
     }
 }
 
-/// By the digest of a shape, when such a pod was last bound, if not before `since`. A shape is left out while one of its pods waits for anything but
-/// a starting node, since a running one may yet turn it away.
+/// By the digest of a shape, when such a pod was last bound, if not before `since`. A shape is left out while one of its
+/// pods waits for anything but a starting node, since a running one may yet turn it away.
 fn last_served(
     snapshot: &Snapshot,
     planned: &HashMap<&str, &[ObjectKey]>,

@@ -36,7 +36,8 @@ pub enum Cause {
     Lost,
     /// A user has deleted its Node.
     Deleted,
-    /// It has never served a pod and is no longer wanted: its start failed, its gang or move is off, or its pods have another node.
+    /// It has never served a pod and is no longer wanted: its start failed, its gang or move is off, or its pods have
+    /// another node.
     Unused,
 }
 

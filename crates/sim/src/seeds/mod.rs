@@ -137,7 +137,8 @@ impl Run<'_> {
         [sim.violations(), loose_ends].concat()
     }
 
-    /// The cost counters add up to the bill for the time that instances ran. Only a Lease tells a new leader for how long nobody has counted.
+    /// The cost counters add up to the bill for the time that instances ran. Only a Lease tells a new leader for how
+    /// long nobody has counted.
     fn miscount(&self) -> Option<String> {
         let counted = self.elects.then(|| self.sim.metric("tenon_cost_dollars_total", &[]))?;
         let bill = self.sim.bill() - self.sim.launches().iter().map(Machine::surcharge).sum::<f64>();

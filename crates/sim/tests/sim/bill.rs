@@ -254,34 +254,3 @@ fn where_pods_end_soon_a_small_saving_waits_until_the_pod_has_outlived_them() {
     assert!(off < minutes(12) && large < minutes(12), "{off:?} and {large:?}");
     assert!(small > minutes(20) && small < hours(3), "{small:?}");
 }
-
-#[test]
-fn pods_with_spreads_and_anti_affinity_bind_on_the_first_plans_nodes_and_stay() {
-    let sim = Sim::new();
-    let mut workload = Vec::new();
-    for (index, (cpu, memory)) in
-        [("250m", "1Gi"), ("2", "8Gi"), ("3", "2Gi"), ("500m", "6Gi"), ("1", "1Gi")].iter().cycle().take(9).enumerate()
-    {
-        let name = format!("app-{index}");
-        let plain = pod(&name, json!({"cpu": cpu, "memory": memory}));
-        let spread = json!({
-            "maxSkew": 1, "topologyKey": "topology.kubernetes.io/zone", "whenUnsatisfiable": "DoNotSchedule",
-            "labelSelector": {"matchLabels": {"app": name}},
-        });
-        let member = match index % 4 {
-            0 | 1 => merged(plain, json!({"spec": {"topologySpreadConstraints": [spread]}})),
-            2 => one_to_a_node(plain),
-            _ => plain,
-        };
-        workload.push(deployment(&member, 4 + index));
-    }
-    sim.apply_all(&workload);
-    sim.advance(seconds(10));
-    sim.apply(&consolidating(pool("cpu", &["c6a", "m6a", "r6a"])));
-    sim.wait("the plan is launched", minutes(1), || !sim.launches().is_empty());
-    sim.advance(seconds(20));
-    let planned = sim.launches().len();
-    (0..9).for_each(|index| drop(sim.wait_ready(&format!("app-{index}"), 4 + index)));
-    assert_eq!(sim.launches().len(), planned);
-    sim.come_to_rest(hours(3));
-}

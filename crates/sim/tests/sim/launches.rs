@@ -74,6 +74,19 @@ fn a_starting_node_stays_for_consolidate_after_if_its_pod_is_deleted_or_its_pool
 }
 
 #[test]
+fn of_two_equal_jobs_one_is_deleted_and_only_one_node_joins() {
+    let sim = cluster(|pool| pool);
+    for name in ["first", "second"] {
+        sim.apply(&protected(worker(name)));
+        sim.advance(seconds(80));
+    }
+    sim.delete("Pod", "second");
+    sim.wait_ready("first", 1);
+    sim.wait("the cancellation", seconds(30), || sim.machines().len() == 1);
+    assert_eq!((sim.events("LaunchCancelled").len(), sim.launches().len()), (1, 2));
+}
+
+#[test]
 fn a_node_that_has_joined_is_not_cancelled_though_its_node_claim_does_not_show_that() {
     let sim = cluster(|pool| pool);
     sim.apply(&protected(worker("job")));

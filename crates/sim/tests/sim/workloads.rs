@@ -2,6 +2,8 @@
 
 use tenon_sim::{Object, Sim, Value, hours, json, manifests::*, minutes, seconds};
 
+use crate::bill::consolidating;
+
 #[test]
 fn a_fleet_of_large_nodes_comes_to_rest_within_its_budget_at_the_price_of_a_fresh_plan() {
     const PODS: usize = 6;
@@ -77,6 +79,58 @@ fn no_room_is_given_twice_while_the_cache_lags_behind_the_bindings() {
     }
     sim.come_to_rest(hours(1));
     assert_eq!((sim.launches().len(), sim.events("Scheduled").len()), (2, 10));
+}
+
+/// Starts nine services, most of them with spreads or anti-affinity. Gives the number of nodes in their plan.
+fn bind_services(sim: &Sim) -> usize {
+    let mut workload = Vec::new();
+    for (index, (cpu, memory)) in
+        [("250m", "1Gi"), ("2", "8Gi"), ("3", "2Gi"), ("500m", "6Gi"), ("1", "1Gi")].iter().cycle().take(9).enumerate()
+    {
+        let name = format!("app-{index}");
+        let plain = pod(&name, json!({"cpu": cpu, "memory": memory}));
+        let spread = json!({
+            "maxSkew": 1, "topologyKey": "topology.kubernetes.io/zone", "whenUnsatisfiable": "DoNotSchedule",
+            "labelSelector": {"matchLabels": {"app": name}},
+        });
+        let member = match index % 4 {
+            0 | 1 => merged(plain, json!({"spec": {"topologySpreadConstraints": [spread]}})),
+            2 => one_to_a_node(plain),
+            _ => plain,
+        };
+        workload.push(deployment(&member, 4 + index));
+    }
+    sim.apply_all(&workload);
+    sim.advance(seconds(10));
+    sim.apply(&consolidating(pool("cpu", &["c6a", "m6a", "r6a"])));
+    sim.wait("the plan is launched", minutes(1), || !sim.launches().is_empty());
+    sim.advance(seconds(20));
+    let planned = sim.launches().len();
+    (0..9).for_each(|index| drop(sim.wait_ready(&format!("app-{index}"), 4 + index)));
+    planned
+}
+
+#[test]
+fn pods_with_spreads_and_anti_affinity_bind_on_the_first_plans_nodes_and_stay() {
+    let sim = Sim::new();
+    let planned = bind_services(&sim);
+    assert_eq!(sim.launches().len(), planned);
+    sim.come_to_rest(hours(3));
+}
+
+#[test]
+fn a_plan_that_is_made_while_bindings_are_under_way_gives_no_node_more_than_its_mix() {
+    for qps in [8, 12, 20, 30] {
+        let sim = Sim::with(|setup| (setup.settings.kube_client_qps, setup.settings.kube_client_burst) = (qps, 1));
+        let planned = bind_services(&sim);
+        assert_eq!(sim.launches().len(), planned, "{qps}");
+        for launch in sim.launches() {
+            let purpose: Value = sim.claim_of(&launch.node).annotation("tenon.sh/purpose").parse().unwrap();
+            let pods =
+                sim.list("Pod").iter().filter(|pod| pod.node_name() == Some(&launch.node) && !pod.is_daemon()).count();
+            assert_eq!(json!(pods), purpose["pods"], "{} at {qps}", launch.node);
+        }
+    }
 }
 
 #[test]

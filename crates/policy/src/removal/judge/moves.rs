@@ -4,10 +4,8 @@ use std::{collections::BTreeSet, sync::Arc};
 
 use jiff::Timestamp;
 use tenon_api::keys;
-use tenon_catalog::Catalog;
 use tenon_model::{NodeClaim, Pod, Snapshot};
 use tenon_planner::{
-    Options,
     disruption::{Protection, allowances, why_pod_stays},
     gang,
 };
@@ -23,8 +21,8 @@ use crate::{
 };
 
 /// Drops the moves that were found on `basis` and no longer hold on `current`.
-pub fn admit(moves: &mut Vec<Move>, basis: &Snapshot, current: &Snapshot, catalog: &Catalog, now: Timestamp) {
-    let booked = gang::reserved(current, catalog, &Options { fill_buffers: false, ..Options::default() });
+pub fn admit(moves: &mut Vec<Move>, basis: &Snapshot, current: &Snapshot, now: Timestamp) {
+    let booked = gang::booked(current);
     let has_new_claims = current.node_claims.keys().any(|name| !basis.node_claims.contains_key(name));
     let mut allowances = allowances(current, now);
     moves.retain(|chosen| {

@@ -283,7 +283,7 @@ fn a_move_is_dropped_if_its_node_was_booked_during_the_search() {
 
     for (current, left) in [(&basis, 1), (&booked, 0)] {
         let mut moves = vec![removal_of(&basis, "n0")];
-        admit(&mut moves, &basis, current, &Catalog::of([], [].into()), at(0));
+        admit(&mut moves, &basis, current, at(0));
         assert_eq!(moves.len(), left);
     }
 }
