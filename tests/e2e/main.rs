@@ -30,6 +30,7 @@ mod requests;
 mod samples;
 mod scale_from_zero;
 mod scenarios;
+mod stretches;
 mod takeover;
 mod termination;
 mod workloads;

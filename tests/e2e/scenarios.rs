@@ -1,18 +1,16 @@
 //! The simulator is a model, and may be wrong. Each scenario here runs in it and on the real control plane, and both
 //! must end the same way.
 
-use std::collections::BTreeMap;
-use std::time::{Duration, Instant};
+use std::time::Duration;
 
 use tenon_sim::manifests::*;
-use tenon_sim::replay::{self, Style, trace};
 use tenon_sim::{Sim, minutes, seconds};
-use tenon_testbed::{Boot, Driver, Object, TestBed, Value, eventually, json};
+use tenon_testbed::{Driver, Object, Value, eventually, json};
 
-use crate::{bare_setup, setup};
+use crate::setup;
 
 const INSTANCE_TYPE: &str = "node.kubernetes.io/instance-type";
-const SETTLE_TIME: Duration = seconds(2);
+pub(crate) const SETTLE_TIME: Duration = seconds(2);
 
 #[derive(Clone)]
 enum Step {
@@ -115,7 +113,7 @@ async fn compare(steps: &[Step]) -> Outcome {
     expected
 }
 
-fn disruption(after: &str) -> Value {
+pub(crate) fn disruption(after: &str) -> Value {
     json!({"spec": {"disruption": {"consolidateAfter": after, "budgets": [{"nodes": "100%"}]}}})
 }
 
@@ -167,62 +165,4 @@ async fn the_scheduler_scores_nodes_alike() {
         steps.extend([Apply(vec![sized(app, cpu, memory)]), Settle { app, pods: 1, nodes: 3, launches: 3 }]);
     }
     assert!(compare(&steps).await.nodes.iter().all(|(_, apps)| apps.len() > 1));
-}
-
-/// Both sides play at 60 times the speed, so the controller's fixed delays weigh the same on each.
-#[tokio::test]
-#[ignore = "takes minutes, and a busy machine adds to the real bill"]
-async fn the_bill_of_a_short_stretch_agrees_within_a_tenth() {
-    const SPEED: u64 = 60;
-    let (boot, idle) = (replay::BOOT / SPEED as u32, disruption("5s"));
-    let mut jobs = trace::stretch(&trace::generate(1, tenon_sim::hours(16)), tenon_sim::hours(13), tenon_sim::hours(3));
-    for job in &mut jobs {
-        (job.start_s, job.duration_s) = (job.start_s / SPEED, job.duration_s.min(3600).div_ceil(SPEED));
-    }
-
-    let simulate = || {
-        let sim = replay::cluster(|setup| {
-            (setup.boot.join_after, setup.boot.shutdown) = (boot, Duration::ZERO);
-            setup.settings.policy.consolidation_settle_time = SETTLE_TIME;
-        });
-        ["cpu", "gpu"].into_iter().for_each(|pool| sim.patch("NodePool", pool, idle.clone()));
-        replay::play(&sim, &jobs, Style::Jobs)
-    };
-    let report = std::thread::scope(|scope| scope.spawn(simulate).join()).unwrap();
-
-    let bed = bare_setup().env("CONSOLIDATION_SETTLE_TIME", &format!("{}s", SETTLE_TIME.as_secs())).start().await;
-    bed.nodes.boot(Boot { join_after: boot, built_in_drivers: vec![Driver::NvidiaPlugin], ..Boot::default() });
-    bed.apply_all(&replay::platform()).await;
-    for pool in ["cpu", "gpu"] {
-        bed.patch("nodepool", pool, idle.clone()).await;
-        bed.wait("nodepool", pool, |pool| pool.is("Ready")).await;
-    }
-    let (simulated, real) = (report.bill * SPEED as f64, play(&bed, &jobs).await * SPEED as f64);
-    let launches = (report.launches, bed.aws.launches().len());
-    println!("{} jobs: ${simulated:.2} simulated and ${real:.2} real, with {launches:?} launches", jobs.len());
-    assert!((simulated / real - 1.0).abs() <= 0.1);
-}
-
-/// Returns the bill, in dollars.
-async fn play(bed: &TestBed, jobs: &[trace::Job]) -> f64 {
-    let (start, mut arrivals) = (Instant::now(), jobs.iter().enumerate().peekable());
-    let (mut bill, mut billed_until, mut active) = (0.0, start, BTreeMap::<String, (Duration, Option<Instant>)>::new());
-    while arrivals.peek().is_some() || !active.is_empty() || !bed.aws.instances().is_empty() {
-        assert!(start.elapsed() < minutes(15), "{active:?} have not ended");
-        while let Some((number, job)) = arrivals.next_if(|(_, job)| start.elapsed() >= seconds(job.start_s)) {
-            let pod = annotated(replay::pod_of(&format!("job-{number}"), job), "karpenter.sh/do-not-disrupt", "true");
-            active.insert(bed.apply_object(&pod).await.name().to_owned(), (seconds(job.duration_s), None));
-        }
-        for pod in bed.list("pods").await.iter().filter(|pod| pod.node_name().is_some()) {
-            let Some((duration, started)) = active.get_mut(pod.name()) else { continue };
-            if started.get_or_insert_with(Instant::now).elapsed() >= *duration {
-                bed.delete("pod", pod.name()).await;
-                active.remove(pod.name());
-            }
-        }
-        tokio::time::sleep(Duration::from_millis(200)).await;
-        bill += bed.aws.price_per_hour() * std::mem::replace(&mut billed_until, Instant::now()).elapsed().as_secs_f64()
-            / 3600.0;
-    }
-    bill
 }

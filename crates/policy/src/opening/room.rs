@@ -2,6 +2,7 @@
 
 use std::sync::Arc;
 
+use tenon_api::keys;
 use tenon_model::{Closure, Node, NodeClaim, Pod, PodShape, Resources, Taint};
 
 use super::View;
@@ -35,9 +36,9 @@ impl<'a> Room<'a> {
     pub(crate) fn can_bind(&self, planned: &[Arc<Pod>], closure: Closure) -> bool {
         let node = self.node;
         let is_served = |pod: &Arc<Pod>| pod.shape.requests.iter().all(|(name, _)| node.allocatable.contains(name));
-        let is_shunned = |pod: &Arc<Pod>| {
-            let mut terms = self.pods.iter().flat_map(|other| &other.shape.anti_affinity);
-            terms.any(|term| term.selector.as_ref().is_some_and(|selector| selector.matches(&pod.labels)))
+        let neighbours = || self.pods.iter().filter(|pod| !pod.is_finished()).chain(planned);
+        let clashes = |pod: &Arc<Pod>| {
+            neighbours().any(|other| other.key != pod.key && (may_shun(pod, other) || may_shun(other, pod)))
         };
         !planned.is_empty()
             && self.claim.is_initialized()
@@ -45,15 +46,73 @@ impl<'a> Room<'a> {
             && node.cordoned
             && node.is_closed_for(closure)
             && !node.stays_cordoned()
-            && planned.iter().all(|pod| is_plain(pod) && is_served(pod) && !is_shunned(pod))
+            && planned.iter().all(|pod| is_plain(pod) && is_served(pod) && !clashes(pod))
             && self.fits(planned.iter())
     }
 }
 
-/// Only a scheduler can allocate claims, bind volumes and weigh affinities.
+/// Whether a term of the owner's anti-affinity is about the other pod. A namespace selector is taken to match.
+fn may_shun(owner: &Pod, other: &Pod) -> bool {
+    owner.shape.anti_affinity.iter().any(|term| {
+        let is_in_namespace = term.namespace_selector.is_some()
+            || term.namespaces.contains(&other.key.namespace)
+            || term.namespaces.is_empty() && other.key.namespace == owner.key.namespace;
+        is_in_namespace && term.selector.as_ref().is_some_and(|selector| selector.matches(&other.labels))
+    })
+}
+
+/// Only a scheduler can allocate claims, bind volumes and weigh affinities. Anti-affinity by node is the exception: it
+/// turns on the pods of one node, and nobody else adds any while that is closed.
 pub(super) fn is_plain(pod: &Pod) -> bool {
     let PodShape { claims, affinity, anti_affinity, host_ports, .. } = &*pod.shape;
-    let has_rules = !(affinity.is_empty() && anti_affinity.is_empty() && host_ports.is_empty());
+    let looks_beyond_node = anti_affinity.iter().any(|term| term.topology_key != keys::HOSTNAME);
+    let has_rules = !affinity.is_empty() || looks_beyond_node || !host_ports.is_empty();
     let needs_more = !claims.is_empty() || pod.all_volume_claims().next().is_some();
     !has_rules && !needs_more && !pod.has_own_scheduler && pod.memberships.is_empty()
+}
+
+#[cfg(test)]
+mod tests {
+    use serde_json::{Value, json};
+    use tenon_api::nodeclaim::INITIALIZED;
+
+    use super::*;
+    use crate::testing::{claim, merged, node, passed, pod};
+
+    fn web(namespace: &str) -> Value {
+        json!({"metadata": {"namespace": namespace, "labels": {"app": "web"}}})
+    }
+
+    fn shunning_web(base: Value, term: Value) -> Value {
+        let term =
+            merged(json!({"topologyKey": keys::HOSTNAME, "labelSelector": {"matchLabels": {"app": "web"}}}), term);
+        let rule = json!({"podAntiAffinity": {"requiredDuringSchedulingIgnoredDuringExecution": [term]}});
+        merged(base, json!({"spec": {"affinity": rule}}))
+    }
+
+    #[test]
+    fn a_pod_with_anti_affinity_is_bound_only_where_its_node_alone_shows_that_it_holds() {
+        let held = json!({"metadata": {"annotations": {Closure::Turn.annotation(): "true"}}, "spec": {"unschedulable": true}, "status": {"allocatable": {"pods": "9"}}});
+        let (claim, node) = (claim("c", passed(&[INITIALIZED], 0)), node("n", held));
+        let with = |term| shunning_web(web("a"), term);
+        let (loner, finished) = (with(json!({})), merged(web("a"), json!({"status": {"phase": "Succeeded"}})));
+        for (case, residents, planned, expected) in [
+            ("alone", vec![], vec![loner.clone()], true),
+            ("two at once", vec![], vec![loner.clone(), loner.clone()], false),
+            ("beside one that it shuns", vec![web("a")], vec![loner.clone()], false),
+            ("beside one that shuns it", vec![loner.clone()], vec![web("a")], false),
+            ("beside one that has finished", vec![finished], vec![loner.clone()], true),
+            ("in another namespace", vec![web("b")], vec![loner.clone()], true),
+            ("which it names", vec![web("b")], vec![with(json!({"namespaces": ["b"]}))], false),
+            ("or may select", vec![web("b")], vec![with(json!({"namespaceSelector": {}}))], false),
+            ("by zone", vec![], vec![with(json!({"topologyKey": keys::ZONE}))], false),
+        ] {
+            let pods = |prefix: &str, patches: Vec<Value>| -> Vec<_> {
+                let named = |(index, patch)| Arc::new(pod(&format!("{prefix}-{index}"), patch));
+                patches.into_iter().enumerate().map(named).collect()
+            };
+            let room = Room { claim: &claim, node: &node, pods: &pods("resident", residents) };
+            assert_eq!(room.can_bind(&pods("planned", planned), Closure::Turn), expected, "{case}");
+        }
+    }
 }

@@ -251,13 +251,17 @@ impl World {
         })
     }
 
-    /// A kubelet fails a pod that is bound to its node and does not fit.
+    /// A kubelet fails a pod that is bound to its node and does not fit, and nobody checks its anti-affinity again.
     pub(crate) fn audit_binding(&mut self, pod: &Value, name: &str) {
         let Some(node) = self.index.nodes.get(name).filter(|_| self.controller_acts) else { return };
         let requested = &self.index.load(name).requested;
         let is_overfull =
             requested.iter().any(|(resource, amount)| amount > node.allocatable.get(resource).unwrap_or(&0));
-        if is_overfull || !selects(&pod["spec"], name, &node.labels) || !pod["spec"]["resourceClaims"].is_null() {
+        if is_overfull
+            || self.has_shunned_neighbour(&pod.key(), name)
+            || !selects(&pod["spec"], name, &node.labels)
+            || !pod["spec"]["resourceClaims"].is_null()
+        {
             self.violation(format_args!("pod {} is bound to {name}, where it cannot run", pod.key()));
         }
     }

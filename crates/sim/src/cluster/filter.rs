@@ -131,6 +131,18 @@ impl<'a> Filter<'a> {
     }
 }
 
+impl World {
+    /// Whether an anti-affinity, a bound pod's own or another's, is against a pod of the same node.
+    pub(crate) fn has_shunned_neighbour(&self, key: &str, node: &str) -> bool {
+        let Some(pod) = self.index.pods.get(key) else { return false };
+        let shuns = |owner: &Pod, other: &Pod| {
+            let terms = list(&owner.spec()["affinity"]["podAntiAffinity"][REQUIRED]);
+            terms.iter().any(|term| term_selects(self, term, owner, other))
+        };
+        self.index.load(node).pods.values().any(|other| other.key != key && (shuns(pod, other) || shuns(other, pod)))
+    }
+}
+
 fn host_ports(pod: &Pod) -> impl Iterator<Item = (i64, &str)> {
     let ports = list(&pod.spec()["containers"]).iter().flat_map(|container| list(&container["ports"]));
     ports.filter_map(|port| Some((port["hostPort"].as_i64()?, port["protocol"].as_str().unwrap_or("TCP"))))

@@ -99,6 +99,12 @@ impl Report {
     }
 }
 
+/// What the jobs would cost on a node each, in dollars.
+pub fn node_for_each_job(jobs: &[Job]) -> f64 {
+    let yardsticks = Yardsticks::new(&platform());
+    jobs.iter().filter_map(|job| Some(yardsticks.of(job)?.alone)).sum()
+}
+
 /// Plays the jobs on a [`cluster`], and goes on until its last node has gone.
 pub fn play(sim: &Sim, jobs: &[Job], style: Style) -> Report {
     let (yardsticks, start) = (Yardsticks::new(&platform()), sim.now());
@@ -121,7 +127,7 @@ pub fn play(sim: &Sim, jobs: &[Job], style: Style) -> Report {
         too_large: jobs.len() - playable.len(),
         unfinished: player.active.len(),
         bill: sim.bill(),
-        node_for_each_job: costs.iter().map(|costs| costs.alone).sum(),
+        node_for_each_job: node_for_each_job(jobs),
         floor: costs.iter().map(|costs| costs.floor).sum(),
         waits: player.waits.into_iter().sorted().collect(),
         launches: sim.launches().len(),

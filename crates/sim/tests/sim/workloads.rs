@@ -1,6 +1,6 @@
 //! A plan's price survives the scheduler, and consolidation finds it again.
 
-use tenon_sim::{Object, Sim, Value, hours, json, manifests::*, minutes, seconds};
+use tenon_sim::{Fault, Object, Sim, Value, hours, json, manifests::*, minutes, seconds};
 
 use crate::bill::consolidating;
 
@@ -81,8 +81,8 @@ fn no_room_is_given_twice_while_the_cache_lags_behind_the_bindings() {
     assert_eq!((sim.launches().len(), sim.events("Scheduled").len()), (2, 10));
 }
 
-/// Starts nine services, most of them with spreads or anti-affinity. Gives the number of nodes in their plan.
-fn bind_services(sim: &Sim) -> usize {
+/// Starts nine services: five with spreads, and two that `keep_apart` gives a node for each pod. Gives the plan's size.
+fn bind_services(sim: &Sim, keep_apart: fn(Value, usize) -> Value) -> usize {
     let mut workload = Vec::new();
     for (index, (cpu, memory)) in
         [("250m", "1Gi"), ("2", "8Gi"), ("3", "2Gi"), ("500m", "6Gi"), ("1", "1Gi")].iter().cycle().take(9).enumerate()
@@ -95,7 +95,7 @@ fn bind_services(sim: &Sim) -> usize {
         });
         let member = match index % 4 {
             0 | 1 => merged(plain, json!({"spec": {"topologySpreadConstraints": [spread]}})),
-            2 => one_to_a_node(plain),
+            2 => keep_apart(plain, index),
             _ => plain,
         };
         workload.push(deployment(&member, 4 + index));
@@ -113,23 +113,39 @@ fn bind_services(sim: &Sim) -> usize {
 #[test]
 fn pods_with_spreads_and_anti_affinity_bind_on_the_first_plans_nodes_and_stay() {
     let sim = Sim::new();
-    let planned = bind_services(&sim);
+    let planned = bind_services(&sim, |pod, _| one_to_a_node(pod));
     assert_eq!(sim.launches().len(), planned);
     sim.come_to_rest(hours(3));
 }
 
 #[test]
-fn a_plan_that_is_made_while_bindings_are_under_way_gives_no_node_more_than_its_mix() {
+fn a_plan_that_is_made_while_bindings_are_under_way_costs_no_further_node() {
+    // Only kube-scheduler binds these, so their room must still be there when their nodes open.
+    let with_host_port = |mut pod: Value, index: usize| {
+        pod["spec"]["containers"][0]["ports"] = json!([{"containerPort": 80, "hostPort": 8000 + index}]);
+        pod
+    };
     for qps in [8, 12, 20, 30] {
         let sim = Sim::with(|setup| (setup.settings.kube_client_qps, setup.settings.kube_client_burst) = (qps, 1));
-        let planned = bind_services(&sim);
+        let planned = bind_services(&sim, with_host_port);
         assert_eq!(sim.launches().len(), planned, "{qps}");
-        for launch in sim.launches() {
-            let purpose: Value = sim.claim_of(&launch.node).annotation("tenon.sh/purpose").parse().unwrap();
-            let pods =
-                sim.list("Pod").iter().filter(|pod| pod.node_name() == Some(&launch.node) && !pod.is_daemon()).count();
-            assert_eq!(json!(pods), purpose["pods"], "{} at {qps}", launch.node);
-        }
+    }
+}
+
+#[test]
+fn a_pod_with_anti_affinity_keeps_its_room_in_a_mix_though_its_nomination_is_lost() {
+    for late in [0, 1] {
+        let sim = Sim::new();
+        sim.apply(&deployment(&pod("filler", json!({"cpu": "1"})), 26));
+        sim.apply(&deployment(&one_to_a_node(pod("loner", json!({"cpu": "2"}))), 2));
+        sim.inject(Fault::api("update", "Pod"));
+        sim.advance(seconds(10));
+        sim.apply(&pool("cpu", &["c6a.4xlarge"]));
+        sim.wait("two launches", minutes(1), || sim.launches().len() == 2);
+        sim.change(&sim.launches()[late].node, |boot| boot.ready_after = seconds(15));
+        sim.wait_ready("filler", 26);
+        sim.wait_ready("loner", 2);
+        assert_eq!(sim.launches().len(), 2);
     }
 }
 
