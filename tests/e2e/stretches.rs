@@ -57,11 +57,14 @@ async fn the_bill_of_a_short_stretch_agrees_within_a_tenth() {
             setup.settings.policy.consolidation_settle_time = SETTLE_TIME;
         });
         ["cpu", "gpu"].into_iter().for_each(|pool| sim.patch("NodePool", pool, disruption(IDLE)));
-        replay::play(&sim, &jobs, Style::Jobs)
+        let report = replay::play(&sim, &jobs, Style::Jobs);
+        // EC2's minimum of a minute would stand for an hour here.
+        let bill: f64 = sim.launches().iter().map(|machine| machine.cost_of_life(sim.now())).sum();
+        (bill * SPEED as f64, report.launches)
     };
-    let report = std::thread::scope(|scope| scope.spawn(simulate).join()).unwrap();
-    let (simulated, (real, launches)) = (report.bill * SPEED as f64, play(&jobs).await);
-    let launches = (report.launches, launches);
+    let (simulated, simulated_launches) = std::thread::scope(|scope| scope.spawn(simulate).join()).unwrap();
+    let (real, real_launches) = play(&jobs).await;
+    let launches = (simulated_launches, real_launches);
     println!("{} jobs: ${simulated:.2} simulated and ${real:.2} real, with {launches:?} launches", jobs.len());
     assert!((simulated / real - 1.0).abs() <= 0.1);
 }
@@ -93,7 +96,14 @@ async fn play(jobs: &[Job]) -> (f64, usize) {
             let pod = annotated(replay::pod_of(&format!("job-{number}"), job), "karpenter.sh/do-not-disrupt", "true");
             active.insert(bed.apply_object(&pod).await.name().to_owned(), (seconds(job.duration_s), None));
         }
-        for pod in bed.list("pods").await.iter().filter(|pod| pod.node_name().is_some()) {
+        let pods = bed.list("pods").await;
+        if let Some(lost) = active.keys().find(|name| pods.iter().all(|pod| pod.name() != *name)) {
+            let events = bed.list("events").await;
+            let own = events.iter().filter(|event| event.text("/involvedObject/name") == lost);
+            let reasons: Vec<_> = own.map(|event| (event.text("/reason"), event.text("/message"))).collect();
+            panic!("{lost} has gone before its time: {reasons:?}");
+        }
+        for pod in pods.iter().filter(|pod| pod.node_name().is_some()) {
             let Some((duration, started)) = active.get_mut(pod.name()) else { continue };
             if started.get_or_insert_with(Instant::now).elapsed() >= *duration {
                 bed.delete("pod", pod.name()).await;

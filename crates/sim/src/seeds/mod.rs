@@ -13,7 +13,7 @@ use std::{
 use rand::{RngExt, SeedableRng, rngs::StdRng, seq::IndexedRandom};
 
 use self::users::Request;
-use crate::{Boot, Driver, Machine, Sim, hours, seconds};
+use crate::{Boot, Driver, Sim, hours, seconds};
 
 const FAMILIES: [&str; 4] = ["c6i", "g4dn", "g5", "m6i"];
 /// Most seeds have only these of them on sale, since planning among all their types is a third of the work.
@@ -141,7 +141,7 @@ impl Run<'_> {
     /// long nobody has counted.
     fn miscount(&self) -> Option<String> {
         let counted = self.elects.then(|| self.sim.metric("tenon_cost_dollars_total", &[]))?;
-        let bill = self.sim.bill() - self.sim.launches().iter().map(Machine::surcharge).sum::<f64>();
+        let bill: f64 = self.sim.launches().iter().map(|machine| machine.cost_of_life(self.sim.now())).sum();
         // A counter cannot take back what it counted before an instance was known to have ended.
         let most = bill * 1.01 + self.sim.world().audit.cost_past_end.values().sum::<f64>();
         (!(bill * 0.99..=most).contains(&counted))
