@@ -92,7 +92,10 @@ mod tests {
 
     #[test]
     fn a_pod_with_anti_affinity_is_bound_only_where_its_node_alone_shows_that_it_holds() {
-        let held = json!({"metadata": {"annotations": {Closure::Turn.annotation(): "true"}}, "spec": {"unschedulable": true}, "status": {"allocatable": {"pods": "9"}}});
+        let held = json!({
+            "metadata": {"annotations": {Closure::Turn.annotation(): "true"}},
+            "spec": {"unschedulable": true}, "status": {"allocatable": {"pods": "9"}},
+        });
         let (claim, node) = (claim("c", passed(&[INITIALIZED], 0)), node("n", held));
         let with = |term| shunning_web(web("a"), term);
         let (loner, finished) = (with(json!({})), merged(web("a"), json!({"status": {"phase": "Succeeded"}})));
