@@ -101,6 +101,8 @@ pub const DISRUPTED_TAINT: &str = "karpenter.sh/disrupted";
 pub const REBOOTING_TAINT: &str = "karpenter.sh/rebooting";
 /// `NoExecute`, from boot until the Node has been given its claim's labels and taints.
 pub const UNREGISTERED_TAINT: &str = "karpenter.sh/unregistered";
+/// `NoSchedule`, until kube-controller-manager has seen the node ready.
+pub const NOT_READY_TAINT: &str = "node.kubernetes.io/not-ready";
 /// On NodeClaims and their Nodes, until the instance has ended.
 pub const TERMINATION_FINALIZER: &str = "karpenter.sh/termination";
 /// On a node class, until its NodeClaims have gone.
@@ -146,9 +148,8 @@ pub fn is_ephemeral_taint(key: &str, effect: &str) -> bool {
     key.starts_with("readiness.k8s.io/")
         || matches!(
             (key, effect),
-            ("node.kubernetes.io/not-ready", "NoSchedule" | "NoExecute")
+            (NOT_READY_TAINT | UNREGISTERED_TAINT, "NoSchedule" | "NoExecute")
                 | ("node.kubernetes.io/unreachable" | "node.cloudprovider.kubernetes.io/uninitialized", "NoSchedule")
-                | (UNREGISTERED_TAINT, "NoExecute")
         )
 }
 

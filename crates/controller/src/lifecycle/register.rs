@@ -16,7 +16,7 @@ use tenon_planner::{Opening, Purpose};
 use tenon_policy::{
     admission::joins_closed,
     brake::NODE_DELETED,
-    lifecycle::{TAGGED, time_since},
+    lifecycle::{TAGGED, could_lose_pods, time_since},
     machine::{is_stalled, set_condition},
     opening::View,
     removal::Wish,
@@ -30,6 +30,9 @@ use crate::{
     runtime::events::{Event, Subject},
 };
 
+/// How long kube-controller-manager is given to see that a taint no longer deletes pods.
+const TAINT_LAG: Duration = Duration::from_millis(500);
+
 static CREATED: Counter = Counter::new("karpenter_nodes_created", "Nodes that registered");
 
 pub(super) async fn register(cx: Arc<Context>, claim: Arc<NodeClaim>, node: Arc<Node>) -> Result<Duration> {
@@ -42,6 +45,9 @@ pub(super) async fn register(cx: Arc<Context>, claim: Arc<NodeClaim>, node: Arc<
             keys::UNREGISTERED_TAINT
         );
         cx.events.publish(Event::warning(Subject::claim(&claim), "UnregisteredTaintMissing", message));
+    }
+    if is_new && could_lose_pods(&node) {
+        return removal::soften_taint(&cx, &node.name).await.map(|()| TAINT_LAG);
     }
     if is_new && !has_partition(&cx, &claim).await? {
         return Ok(Duration::from_millis(250));

@@ -161,6 +161,10 @@ pub(super) async fn set_tainted(cx: &Context, claim: &NodeClaim, taint: &str, is
     cx.api.edit_node(PERMIT, node, change).await.map(drop)
 }
 
+pub(crate) async fn soften_taint(cx: &Context, node: &str) -> Result<()> {
+    cx.api.edit_node(PERMIT, node, lifecycle::soften_taint).await.map(drop)
+}
+
 /// Ties a new Node to its NodeClaim, and tells whether it still exists. One write lifts the taint that kept pods off and
 /// sets the cordon, if any, so that no pod gets in between.
 pub(crate) async fn register(cx: &Context, node: &str, claim: &NodeClaim, closure: Option<Closure>) -> Result<bool> {

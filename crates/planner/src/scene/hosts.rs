@@ -172,9 +172,8 @@ fn effective_taints(node: &Node) -> Vec<Taint> {
         taints.push(Taint::cordon());
     }
     if node.condition("Ready").is_some() {
-        const NOT_READY: &str = "node.kubernetes.io/not-ready";
-        taints.retain(|taint| taint.key != NOT_READY);
-        taints.extend((!node.is_ready()).then(|| Taint::new(NOT_READY, "", Effect::NoSchedule)));
+        taints.retain(|taint| taint.key != keys::NOT_READY_TAINT);
+        taints.extend((!node.is_ready()).then(|| Taint::new(keys::NOT_READY_TAINT, "", Effect::NoSchedule)));
     }
     taints
 }

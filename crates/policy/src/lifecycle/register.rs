@@ -3,8 +3,24 @@
 use k8s_openapi::{api::core::v1 as core, apimachinery::pkg::apis::meta::v1::OwnerReference};
 use kube::{Resource, ResourceExt};
 use tenon_api::{self as api, keys};
+use tenon_model::{Effect, Node, Taint};
 
 use crate::machine::add_finalizer;
+
+/// Whether a pod could be bound the moment that the node is registered. kube-controller-manager may not have seen the taint
+/// go by then, and would delete the pod for it. A node that is not ready is safe: the same process lifts that taint later.
+pub fn could_lose_pods(node: &Node) -> bool {
+    let evicts = node.taints.iter().any(|it| it.key == keys::UNREGISTERED_TAINT && it.effect == Effect::NoExecute);
+    evicts && !node.has_taint(keys::NOT_READY_TAINT)
+}
+
+/// Leaves the taint of an unregistered Node to keep pods off, but no longer to delete them.
+pub fn soften_taint(node: &mut core::Node) {
+    let taints = node.spec.get_or_insert_default().taints.get_or_insert_default();
+    if taints.extract_if(.., |taint| taint.key == keys::UNREGISTERED_TAINT).count() > 0 {
+        taints.push(Taint::new(keys::UNREGISTERED_TAINT, "", Effect::NoSchedule).to_api());
+    }
+}
 
 /// Gives a new Node its NodeClaim's labels, annotations and taints, and lifts the taint that kept pods off meanwhile.
 pub fn register(node: &mut core::Node, claim: &api::NodeClaim) {
