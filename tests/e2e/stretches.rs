@@ -59,8 +59,7 @@ async fn the_bill_of_a_short_stretch_agrees_within_a_tenth() {
         ["cpu", "gpu"].into_iter().for_each(|pool| sim.patch("NodePool", pool, disruption(IDLE)));
         let report = replay::play(&sim, &jobs, Style::Jobs);
         // EC2's minimum of a minute would stand for an hour here.
-        let bill: f64 = sim.launches().iter().map(|machine| machine.cost_of_life(sim.now())).sum();
-        (bill * SPEED as f64, report.launches)
+        (sim.bill_for_time_run() * SPEED as f64, report.launches)
     };
     let (simulated, simulated_launches) = std::thread::scope(|scope| scope.spawn(simulate).join()).unwrap();
     let (real, real_launches) = play(&jobs).await;

@@ -48,8 +48,8 @@ pub use node_class::NodeClass;
 pub use node_overlay::{NodeOverlay, PriceChange};
 pub use node_pool::NodePool;
 pub use pod::{
-    AffinityTerm, ClaimSource, EphemeralVolume, GpuShare, HostPort, Phase, Pod, PodClaim, PodShape, Pods, Preferred,
-    Residents, ShapeDigest, Spread, Waiting,
+    AffinityTerm, ClaimSource, EphemeralVolume, GpuShare, HostPort, Peers, Phase, Pod, PodClaim, PodShape, Pods,
+    Preferred, Residents, ShapeDigest, Spread, Waiting,
 };
 pub use policy::{Namespace, PodBudget, PriorityClass, RuntimeClass};
 pub use price::{CapacityType, NotACapacityType, Price};

@@ -1,5 +1,7 @@
 //! What several decisions need to know of a NodeClaim, its Node and its pods.
 
+use std::sync::Arc;
+
 use jiff::Timestamp;
 use k8s_openapi::apimachinery::pkg::apis::meta::v1::ObjectMeta;
 use tenon_api::{
@@ -11,6 +13,10 @@ use tenon_model::{NodeClaim, Pod, Snapshot};
 /// A pod that a node is there for, as opposed to one that is there for the node.
 pub fn is_work(pod: &Pod) -> bool {
     !pod.is_finished() && !pod.belongs_to_node()
+}
+
+pub fn work_on<'a>(snapshot: &'a Snapshot, node: &str) -> impl Iterator<Item = &'a Arc<Pod>> + use<'a> {
+    snapshot.pods.on(node).all().iter().filter(|pod| is_work(pod))
 }
 
 /// Sets a condition and `Ready`. A stage that has been passed stays passed.

@@ -10,7 +10,7 @@ use tenon_planner::{
     Options,
     disruption::{Allowances, Decision, Reason, Stay, allowances},
 };
-use tenon_policy::{machine::is_work, removal::record::Motive, time::elapsed};
+use tenon_policy::{machine::work_on, removal::record::Motive, time::elapsed};
 
 use crate::{
     Context,
@@ -65,7 +65,7 @@ fn measure(cx: &Context, snapshot: &Snapshot, now: Timestamp) {
     cx.metrics.replace(&ALLOWED, allowed);
 
     let reason_for = |claim: &NodeClaim| {
-        let is_empty = || !snapshot.pods.on(claim.node_name().unwrap_or_default()).all().iter().any(|pod| is_work(pod));
+        let is_empty = || work_on(snapshot, claim.node_name().unwrap_or_default()).next().is_none();
         let unused = claim.is(CONSOLIDATABLE).then(|| if is_empty() { Reason::Empty } else { Reason::Underutilized });
         claim.is(DRIFTED).then_some(Reason::Drifted).or(unused)
     };

@@ -5,7 +5,7 @@ use std::collections::BTreeSet;
 use k8s_openapi::api::core::v1 as core;
 
 use super::PodShape;
-use crate::{Invalid, Labels, Requirement, Requirements, Test};
+use crate::{Invalid, Labels, Namespace, Requirement, Requirements, Table, Test};
 
 const REQUIRED: &str = "requiredDuringSchedulingIgnoredDuringExecution";
 const PREFERRED: &str = "preferredDuringSchedulingIgnoredDuringExecution";
@@ -25,6 +25,27 @@ pub struct AffinityTerm {
     /// With no namespace selector either, the pod's own namespace is meant.
     pub namespaces: BTreeSet<String>,
     pub namespace_selector: Option<Requirements>,
+}
+
+/// The pods that a term or a spread counts.
+#[derive(Clone, Debug, PartialEq, Eq, Hash)]
+pub struct Peers {
+    pub namespaces: BTreeSet<String>,
+    pub namespace_selector: Option<Requirements>,
+    /// `None` selects no pod.
+    pub labels: Option<Requirements>,
+}
+
+impl Peers {
+    /// Whether a pod with this namespace and these labels is one of them.
+    pub fn include(&self, namespace: &str, labels: &Labels, known: &Table<String, Namespace>) -> bool {
+        let selects_namespace = |selector: &Requirements| match known.get(namespace) {
+            Some(known) => selector.matches(&known.labels),
+            None => selector.matches(&Labels::from([(Namespace::NAME_LABEL.to_owned(), namespace.to_owned())])),
+        };
+        self.labels.as_ref().is_some_and(|selector| selector.matches(labels))
+            && (self.namespaces.contains(namespace) || self.namespace_selector.as_ref().is_some_and(selects_namespace))
+    }
 }
 
 /// A topology spread constraint.
@@ -78,6 +99,15 @@ impl AffinityTerm {
             namespaces: term.namespaces.iter().flatten().cloned().collect(),
             namespace_selector: Requirements::from_selector("namespaceSelector", term.namespace_selector.as_ref())?,
         })
+    }
+
+    /// `namespace` is that of the pod that has the term.
+    pub fn peers(&self, namespace: &str) -> Peers {
+        let mut namespaces = self.namespaces.clone();
+        if namespaces.is_empty() && self.namespace_selector.is_none() {
+            namespaces.insert(namespace.to_owned());
+        }
+        Peers { namespaces, namespace_selector: self.namespace_selector.clone(), labels: self.selector.clone() }
     }
 }
 

@@ -13,7 +13,7 @@ use k8s_openapi::api::core::v1 as core;
 use tenon_api::{duration, keys};
 
 pub use self::{
-    affinity::{AffinityTerm, Preferred, Spread},
+    affinity::{AffinityTerm, Peers, Preferred, Spread},
     gpu_share::GpuShare,
     shape::{ClaimSource, EphemeralVolume, HostPort, PodClaim, PodShape, ShapeDigest},
     table::{Pods, Residents},

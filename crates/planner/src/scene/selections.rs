@@ -1,11 +1,10 @@
 //! The sets of pods that affinities and spreads count, and which of them a pod is in.
 
-use std::{collections::BTreeSet, rc::Rc};
-
 use rustc_hash::FxHashMap;
 use tenon_api::keys;
 use tenon_model::{
-    AffinityTerm, Labels, Namespace, ObjectKey, PodShape, Requirements, Snapshot, Spread, Test, canonical_key,
+    AffinityTerm, Labels, Namespace, ObjectKey, Peers, PodShape, Requirements, Snapshot, Spread, Table, Test,
+    canonical_key,
 };
 
 use super::{RuleKind, needs::Needs};
@@ -15,16 +14,9 @@ pub(super) type SelectionId = usize;
 #[derive(Clone, Debug, PartialEq, Eq, Hash)]
 enum Selection {
     /// The pods that pass every filter.
-    Matching(Vec<Filter>),
+    Matching(Vec<Peers>),
     /// The pods that name one ResourceClaim or one volume claim.
     Sharing(&'static str, ObjectKey),
-}
-
-#[derive(Clone, Debug, PartialEq, Eq, Hash)]
-struct Filter {
-    namespaces: BTreeSet<String>,
-    namespace_selector: Option<Requirements>,
-    labels: Option<Requirements>,
 }
 
 /// One affinity, anti-affinity or spread of a pod, before any site is known.
@@ -47,13 +39,12 @@ pub(super) struct Selections {
     /// Most selections need one of a few values for some label, and are found through it.
     by_label: FxHashMap<String, FxHashMap<String, Vec<SelectionId>>>,
     unindexed: Vec<SelectionId>,
-    namespaces: FxHashMap<String, Rc<Labels>>,
+    namespaces: Table<String, Namespace>,
 }
 
 impl Selections {
     pub(super) fn new(snapshot: &Snapshot) -> Self {
-        let namespaces = snapshot.namespaces.iter().map(|(name, known)| (name.clone(), Rc::new(known.labels.clone())));
-        Self { namespaces: namespaces.collect(), ..Self::default() }
+        Self { namespaces: snapshot.namespaces.clone(), ..Self::default() }
     }
 
     pub(super) fn len(&self) -> usize {
@@ -64,14 +55,14 @@ impl Selections {
     pub(super) fn terms(&mut self, namespace: &str, shape: &PodShape, needs: &Needs, preferences: bool) -> Vec<Term> {
         let mut terms = self.required_anti_affinity(namespace, shape);
         // kube-scheduler counts only the pods that match all of a pod's required affinity terms at once.
-        let all_at_once = Selection::Matching(shape.affinity.iter().map(|term| filter(namespace, term)).collect());
+        let all_at_once = Selection::Matching(shape.affinity.iter().map(|term| term.peers(namespace)).collect());
         for term in &shape.affinity {
             terms.push(self.term(RuleKind::Near, all_at_once.clone(), &term.topology_key, None));
         }
         for spread in shape.spreads.iter().filter(|spread| spread.required || preferences) {
             // An empty selector counts no pod here, unlike anywhere else.
             let labels = spread.selector.clone().filter(|selector| !selector.0.is_empty());
-            let peers = Filter { namespaces: [namespace.to_owned()].into(), namespace_selector: None, labels };
+            let peers = Peers { namespaces: [namespace.to_owned()].into(), namespace_selector: None, labels };
             let weight = (!spread.required).then_some(0);
             let term = self.term(RuleKind::Spread, Selection::Matching(vec![peers]), &spread.topology_key, weight);
             terms.push(Term { spread: Some(spread.clone()), ..term });
@@ -80,7 +71,7 @@ impl Selections {
             [(RuleKind::Near, &shape.preferred_affinity), (RuleKind::Apart, &shape.preferred_anti_affinity)];
         for (kind, list) in preferred.into_iter().filter(|_| preferences) {
             for wish in list {
-                let peers = Selection::Matching(vec![filter(namespace, &wish.term)]);
+                let peers = Selection::Matching(vec![wish.term.peers(namespace)]);
                 terms.push(self.term(kind, peers, &wish.term.topology_key, Some(wish.weight)));
             }
         }
@@ -96,21 +87,23 @@ impl Selections {
     pub(super) fn required_anti_affinity(&mut self, namespace: &str, shape: &PodShape) -> Vec<Term> {
         (shape.anti_affinity.iter())
             .map(|term| {
-                self.term(RuleKind::Apart, Selection::Matching(vec![filter(namespace, term)]), &term.topology_key, None)
+                self.term(RuleKind::Apart, Selection::Matching(vec![term.peers(namespace)]), &term.topology_key, None)
             })
             .collect()
     }
 
     /// The selection of an anti-affinity term that [`Self::required_anti_affinity`] has seen.
     pub(super) fn find(&self, namespace: &str, term: &AffinityTerm) -> Option<SelectionId> {
-        self.ids.get(&Selection::Matching(vec![filter(namespace, term)])).copied()
+        self.ids.get(&Selection::Matching(vec![term.peers(namespace)])).copied()
     }
 
     /// The selections that a pod is in by its labels, in order.
     pub(super) fn containing(&self, namespace: &str, labels: &Labels) -> Vec<SelectionId> {
         let indexed = labels.iter().filter_map(|(key, value)| self.by_label.get(key)?.get(value)).flatten();
         let contains = |&id: &SelectionId| match &self.all[id] {
-            Selection::Matching(filters) => filters.iter().all(|filter| self.passes(filter, namespace, labels)),
+            Selection::Matching(filters) => {
+                filters.iter().all(|filter| filter.include(namespace, labels, &self.namespaces))
+            }
             Selection::Sharing(..) => false,
         };
         let mut ids: Vec<_> = indexed.chain(&self.unindexed).copied().filter(contains).collect();
@@ -132,16 +125,6 @@ impl Selections {
                 }
             }
         }
-    }
-
-    fn passes(&self, filter: &Filter, namespace: &str, labels: &Labels) -> bool {
-        let selects_namespace = |selector: &Requirements| match self.namespaces.get(namespace) {
-            Some(labels) => selector.matches(labels),
-            None => selector.matches(&Labels::from([(Namespace::NAME_LABEL.to_owned(), namespace.to_owned())])),
-        };
-        filter.labels.as_ref().is_some_and(|selector| selector.matches(labels))
-            && (filter.namespaces.contains(namespace)
-                || filter.namespace_selector.as_ref().is_some_and(selects_namespace))
     }
 
     fn term(&mut self, kind: RuleKind, selection: Selection, key: &str, weight: Option<i32>) -> Term {
@@ -169,12 +152,4 @@ impl Selections {
         self.all.push(selection);
         id
     }
-}
-
-fn filter(namespace: &str, term: &AffinityTerm) -> Filter {
-    let mut namespaces = term.namespaces.clone();
-    if namespaces.is_empty() && term.namespace_selector.is_none() {
-        namespaces.insert(namespace.to_owned());
-    }
-    Filter { namespaces, namespace_selector: term.namespace_selector.clone(), labels: term.selector.clone() }
 }

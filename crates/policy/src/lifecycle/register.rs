@@ -3,9 +3,9 @@
 use k8s_openapi::{api::core::v1 as core, apimachinery::pkg::apis::meta::v1::OwnerReference};
 use kube::{Resource, ResourceExt};
 use tenon_api::{self as api, keys};
-use tenon_model::{Effect, Node, Taint};
+use tenon_model::{Effect, Node};
 
-use crate::machine::add_finalizer;
+use crate::{machine::add_finalizer, removal::closing};
 
 /// Whether a pod could be bound the moment that the node is registered. kube-controller-manager may not have seen the taint
 /// go by then, and would delete the pod for it. A node that is not ready is safe: the same process lifts that taint later.
@@ -16,9 +16,9 @@ pub fn could_lose_pods(node: &Node) -> bool {
 
 /// Leaves the taint of an unregistered Node to keep pods off, but no longer to delete them.
 pub fn soften_taint(node: &mut core::Node) {
-    let taints = node.spec.get_or_insert_default().taints.get_or_insert_default();
-    if taints.extract_if(.., |taint| taint.key == keys::UNREGISTERED_TAINT).count() > 0 {
-        taints.push(Taint::new(keys::UNREGISTERED_TAINT, "", Effect::NoSchedule).to_api());
+    if !node.labels().contains_key(keys::REGISTERED) {
+        closing::untaint(node, keys::UNREGISTERED_TAINT);
+        closing::taint(node, keys::UNREGISTERED_TAINT);
     }
 }
 

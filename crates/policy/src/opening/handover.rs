@@ -16,7 +16,7 @@ use tenon_model::{Machine, NodeClaim, ObjectKey};
 use tenon_planner::{Opening, Purpose, disruption::awaiting};
 
 use super::{View, is_held};
-use crate::time::elapsed;
+use crate::{machine::work_on, time::elapsed};
 
 /// A replacement may take this part of a hold to fill. Its pods are new, so kube-scheduler tries them at once.
 const HANDOVERS_PER_HOLD: u32 = 15;
@@ -58,7 +58,7 @@ impl<'a> Replacement<'a> {
             let purpose = Purpose::of(claim).filter(|purpose| purpose.opening == Opening::Handover)?;
             let is_coming = |old: &NodeClaim| old.is(DISRUPTION_REASON) || staged.contains(&*claim.name);
             let expects_more = old.any(|old| old.deletion().is_none() && is_coming(old));
-            let (bound, planned) = (view.work_on(&node.name).len(), placements.pods_for(&claim.name));
+            let (bound, planned) = (work_on(snapshot, &node.name).count(), placements.pods_for(&claim.name));
             let due = planned.iter().filter(is_due).count();
             Some(Self { node: &node.name, purpose, is_held: is_held(node), bound, planned, due, expects_more })
         };

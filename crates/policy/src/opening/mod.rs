@@ -15,16 +15,14 @@ mod queue;
 pub(crate) mod room;
 mod turn;
 
-use std::sync::Arc;
-
 use jiff::Timestamp;
-use tenon_model::{Closure, Node, ObjectKey, Pod, Snapshot};
+use tenon_model::{Closure, Node, ObjectKey, Snapshot};
 
 pub use self::{
     handover::{Handovers, Replacement, Step},
     queue::{Queue, Turns},
 };
-use crate::{machine::is_work, provision::Placements};
+use crate::provision::Placements;
 
 /// All that the order of opening goes by.
 #[derive(Clone, Copy)]
@@ -32,12 +30,6 @@ pub struct View<'a> {
     pub snapshot: &'a Snapshot,
     pub placements: &'a Placements,
     pub now: Timestamp,
-}
-
-impl View<'_> {
-    fn work_on(&self, node: &str) -> Vec<Arc<Pod>> {
-        self.snapshot.pods.on(node).all().iter().filter(|pod| is_work(pod)).cloned().collect()
-    }
 }
 
 fn is_held(node: &Node) -> bool {

@@ -19,7 +19,7 @@ use super::{
     turn::{FirstTurns, Place, State, due},
 };
 use crate::{
-    machine::is_starting,
+    machine::{is_starting, work_on},
     request::keeps_closed,
     time::{after, elapsed},
 };
@@ -94,7 +94,7 @@ impl Queue {
     fn takes_turn(&mut self, view: &View<'_>, node: &str) -> bool {
         let now = view.now;
         if let Some((last, opened, seen_empty)) = &mut self.last_booked {
-            if elapsed(*opened, now) < BOOKED_FILL && view.work_on(last).is_empty() {
+            if elapsed(*opened, now) < BOOKED_FILL && work_on(view.snapshot, last).next().is_none() {
                 *seen_empty = now;
             }
             if elapsed(*seen_empty, now) < SCHEDULER_LULL {
@@ -122,8 +122,7 @@ impl Queue {
         let reassigned = shapes.reassigned(&bought_for, awaited);
         let (is_reassigned, purpose) = (reassigned.is_some(), reassigned.unwrap_or(bought_for));
         let mut is_filled = || {
-            let pods = view.work_on(node);
-            let own = pods.iter().filter(|pod| purpose.shapes.contains(shapes.digest(pod)));
+            let own = work_on(view.snapshot, node).filter(|pod| purpose.shapes.contains(shapes.digest(pod)));
             let opened = claim.and_then(|claim| self.last_closed.get(&claim.name));
             own.count() >= purpose.pods
                 || awaited.is_empty() && opened.is_some_and(|at| after(*at, BINDING_TIME) <= placements.as_of)

@@ -3,7 +3,7 @@
 use std::sync::Arc;
 
 use tenon_api::keys;
-use tenon_model::{Closure, Node, NodeClaim, Pod, PodShape, Resources, Taint};
+use tenon_model::{Closure, Namespace, Node, NodeClaim, Pod, PodShape, Resources, Table, Taint};
 
 use super::View;
 
@@ -12,11 +12,12 @@ pub(crate) struct Room<'a> {
     pub node: &'a Node,
     /// Those that are bound to it.
     pub pods: &'a [Arc<Pod>],
+    namespaces: &'a Table<String, Namespace>,
 }
 
 impl<'a> Room<'a> {
     pub(crate) fn of(view: &View<'a>, claim: &'a NodeClaim, node: &'a Node) -> Self {
-        Self { claim, node, pods: view.snapshot.pods.on(&node.name).all() }
+        Self { claim, node, pods: view.snapshot.pods.on(&node.name).all(), namespaces: &view.snapshot.namespaces }
     }
 
     /// Whether the node has the labels, taints and resources for some pods, besides those that it runs.
@@ -38,7 +39,7 @@ impl<'a> Room<'a> {
         let is_served = |pod: &Arc<Pod>| pod.shape.requests.iter().all(|(name, _)| node.allocatable.contains(name));
         let neighbours = || self.pods.iter().filter(|pod| !pod.is_finished()).chain(planned);
         let clashes = |pod: &Arc<Pod>| {
-            neighbours().any(|other| other.key != pod.key && (may_shun(pod, other) || may_shun(other, pod)))
+            neighbours().any(|other| other.key != pod.key && (self.shuns(pod, other) || self.shuns(other, pod)))
         };
         !planned.is_empty()
             && self.claim.is_initialized()
@@ -49,16 +50,12 @@ impl<'a> Room<'a> {
             && planned.iter().all(|pod| is_plain(pod) && is_served(pod) && !clashes(pod))
             && self.fits(planned.iter())
     }
-}
 
-/// Whether a term of the owner's anti-affinity is about the other pod. A namespace selector is taken to match.
-fn may_shun(owner: &Pod, other: &Pod) -> bool {
-    owner.shape.anti_affinity.iter().any(|term| {
-        let is_in_namespace = term.namespace_selector.is_some()
-            || term.namespaces.contains(&other.key.namespace)
-            || term.namespaces.is_empty() && other.key.namespace == owner.key.namespace;
-        is_in_namespace && term.selector.as_ref().is_some_and(|selector| selector.matches(&other.labels))
-    })
+    /// Whether a term of the owner's anti-affinity is about the other pod.
+    fn shuns(&self, owner: &Pod, other: &Pod) -> bool {
+        let mut shunned = owner.shape.anti_affinity.iter().map(|term| term.peers(&owner.key.namespace));
+        shunned.any(|peers| peers.include(&other.key.namespace, &other.labels, self.namespaces))
+    }
 }
 
 /// Only a scheduler can allocate claims, bind volumes and weigh affinities. Anti-affinity by node is the exception: it
@@ -98,6 +95,7 @@ mod tests {
         });
         let (claim, node) = (claim("c", passed(&[INITIALIZED], 0)), node("n", held));
         let with = |term| shunning_web(web("a"), term);
+        let selecting = |name| with(json!({"namespaceSelector": {"matchLabels": {Namespace::NAME_LABEL: name}}}));
         let (loner, finished) = (with(json!({})), merged(web("a"), json!({"status": {"phase": "Succeeded"}})));
         for (case, residents, planned, expected) in [
             ("alone", vec![], vec![loner.clone()], true),
@@ -107,14 +105,17 @@ mod tests {
             ("beside one that has finished", vec![finished], vec![loner.clone()], true),
             ("in another namespace", vec![web("b")], vec![loner.clone()], true),
             ("which it names", vec![web("b")], vec![with(json!({"namespaces": ["b"]}))], false),
-            ("or may select", vec![web("b")], vec![with(json!({"namespaceSelector": {}}))], false),
+            ("or selects", vec![web("b")], vec![with(json!({"namespaceSelector": {}}))], false),
+            ("or selects by name", vec![web("b")], vec![selecting("b")], false),
+            ("or does not select", vec![web("b")], vec![selecting("c")], true),
             ("by zone", vec![], vec![with(json!({"topologyKey": keys::ZONE}))], false),
         ] {
             let pods = |prefix: &str, patches: Vec<Value>| -> Vec<_> {
                 let named = |(index, patch)| Arc::new(pod(&format!("{prefix}-{index}"), patch));
                 patches.into_iter().enumerate().map(named).collect()
             };
-            let room = Room { claim: &claim, node: &node, pods: &pods("resident", residents) };
+            let room =
+                Room { claim: &claim, node: &node, pods: &pods("resident", residents), namespaces: &Table::default() };
             assert_eq!(room.can_bind(&pods("planned", planned), Closure::Turn), expected, "{case}");
         }
     }

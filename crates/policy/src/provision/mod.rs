@@ -25,7 +25,7 @@ pub use self::{
 use crate::{
     Settings,
     brake::{self, Brake, Wait},
-    machine::{has_been_used, is_stalled, is_starting, is_work},
+    machine::{has_been_used, is_stalled, is_starting, work_on},
     nodepool,
     removal::{Wish, drain},
 };
@@ -57,7 +57,7 @@ impl Placements {
         let existing = decision.plan.existing.iter().filter_map(|it| Some((it.claim.clone()?, it.pods.clone())));
         let stranded = decision.stranded().filter_map(|key| snapshot.pods.get(key));
         let awaited = decision.plan.existing.iter().filter_map(|it| planned_price(snapshot, it.claim.as_ref()?));
-        let residents = |it: &Placement| Some((it.claim.clone()?, work_count(snapshot, &it.name)));
+        let residents = |it: &Placement| Some((it.claim.clone()?, work_on(snapshot, &it.name).count()));
         Self {
             as_of,
             residents: decision.plan.existing.iter().filter_map(residents).collect(),
@@ -78,12 +78,8 @@ impl Placements {
         let planned = self.pods_for(claim).iter().filter_map(|key| snapshot.pods.get(key));
         let mut bound = planned.filter_map(|pod| pod.node_name.as_deref());
         let expected = self.residents.get(claim).unwrap_or(&0) + bound.clone().count();
-        bound.any(|name| name != node) || work_count(snapshot, node) > expected
+        bound.any(|name| name != node) || work_on(snapshot, node).count() > expected
     }
-}
-
-fn work_count(snapshot: &Snapshot, node: &str) -> usize {
-    snapshot.pods.on(node).all().iter().filter(|pod| is_work(pod)).count()
 }
 
 /// What a NodeClaim was expected to cost when it was planned.

@@ -20,7 +20,7 @@ use super::record::{Motive, Record};
 use crate::{
     Settings,
     brake::{self, Brake},
-    machine::is_work,
+    machine::work_on,
     provision,
     time::before,
 };
@@ -112,7 +112,7 @@ impl Maker<'_> {
         }
         let member = |name: &String| {
             let claim = self.snapshot.node_claims.get(name)?;
-            let pods = self.snapshot.pods.on(claim.node_name()?).all().iter().filter(|pod| is_work(pod));
+            let pods = work_on(self.snapshot, claim.node_name()?);
             Some((Arc::clone(claim), pods.map(|pod| Record::mark(pod)).collect()))
         };
         let members = names.iter().map(member).collect::<Option<_>>()?;

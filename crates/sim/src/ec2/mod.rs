@@ -105,19 +105,17 @@ pub struct Machine {
 impl Machine {
     /// In dollars, up to `now`.
     pub fn cost(&self, now: Timestamp) -> f64 {
-        self.cost_of_life(now) + self.surcharge()
+        let least = if self.ended_at.is_some() { LEAST_BILLED } else { Duration::ZERO };
+        self.cost_of_life(now).max(self.cost_of(least))
     }
 
     /// The same without EC2's minimum of a minute.
     pub fn cost_of_life(&self, now: Timestamp) -> f64 {
-        let life = between(self.instance.launched_at, self.ended_at.unwrap_or(now));
-        self.price_per_hour * life.as_secs_f64() / 3600.0
+        self.cost_of(between(self.instance.launched_at, self.ended_at.unwrap_or(now)))
     }
 
-    /// What it is billed for the rest of its first minute, if it did not last that long.
-    fn surcharge(&self) -> f64 {
-        let unused = self.ended_at.map(|end| LEAST_BILLED.saturating_sub(between(self.instance.launched_at, end)));
-        self.price_per_hour * unused.unwrap_or_default().as_secs_f64() / 3600.0
+    fn cost_of(&self, time: Duration) -> f64 {
+        self.price_per_hour * time.as_secs_f64() / 3600.0
     }
 }
 

@@ -127,7 +127,7 @@ pub fn play(sim: &Sim, jobs: &[Job], style: Style) -> Report {
         too_large: jobs.len() - playable.len(),
         unfinished: player.active.len(),
         bill: sim.bill(),
-        node_for_each_job: node_for_each_job(jobs),
+        node_for_each_job: costs.iter().map(|costs| costs.alone).sum(),
         floor: costs.iter().map(|costs| costs.floor).sum(),
         waits: player.waits.into_iter().sorted().collect(),
         launches: sim.launches().len(),

@@ -141,7 +141,7 @@ impl Run<'_> {
     /// long nobody has counted.
     fn miscount(&self) -> Option<String> {
         let counted = self.elects.then(|| self.sim.metric("tenon_cost_dollars_total", &[]))?;
-        let bill: f64 = self.sim.launches().iter().map(|machine| machine.cost_of_life(self.sim.now())).sum();
+        let bill = self.sim.bill_for_time_run();
         // A counter cannot take back what it counted before an instance was known to have ended.
         let most = bill * 1.01 + self.sim.world().audit.cost_past_end.values().sum::<f64>();
         (!(bill * 0.99..=most).contains(&counted))

@@ -150,6 +150,12 @@ impl Sim {
         world.ec2.machines.values().map(|machine| machine.cost(world.now)).sum()
     }
 
+    /// The same without EC2's minimum of a minute for each instance.
+    pub fn bill_for_time_run(&self) -> f64 {
+        let world = self.world();
+        world.ec2.machines.values().map(|machine| machine.cost_of_life(world.now)).sum()
+    }
+
     /// The pods that the controller has evicted, deleted, or terminated an instance under. DaemonSets' are left out.
     pub fn removals(&self) -> Vec<Removal> {
         self.world().history.removals.clone()
