@@ -5,6 +5,7 @@ use std::{
     sync::Arc,
 };
 
+use jiff::Timestamp;
 use serde_json::Value;
 use tenon_checker::{Amounts, amounts, requests_of, select};
 use tenon_model::Labels;
@@ -57,6 +58,8 @@ pub(crate) struct Index {
     pub untried: BTreeSet<String>,
     /// The nodes that have changed since the scheduler last ran.
     pub changed_nodes: BTreeSet<String>,
+    /// By node: when it last lost `NoExecute` taints, and which.
+    pub lifted_taints: BTreeMap<String, (Timestamp, Vec<Value>)>,
     /// The bound pods that have pod affinity or anti-affinity, which bears on other pods too.
     pub with_affinity: BTreeMap<String, Arc<Pod>>,
     /// By node.

@@ -53,6 +53,9 @@ impl World {
             NODES => {
                 let name = object.name();
                 self.index.put_node(name, new);
+                if let Some((old, new)) = old.zip(new) {
+                    self.note_lifted_taints(old, new);
+                }
                 if differs("/spec") || differs("/metadata/labels") || differs("/status/allocatable") {
                     self.reconsider(Some(name));
                     self.soon(Task::Daemons(name.to_owned()));
@@ -113,6 +116,9 @@ impl World {
         }
         if pod.node_name().is_some() && new.is_some() && !pod.is_finished() {
             self.soon(Task::Pod(name.clone()));
+        }
+        if let Some(node) = pod.node_name().filter(|node| self.index.lifted_taints.contains_key(*node)) {
+            self.soon(Task::Node(node.to_owned()));
         }
         if !pod.items("/spec/resourceClaims").is_empty() {
             if ends {

@@ -18,6 +18,8 @@ const UNREACHABLE: &str = "node.kubernetes.io/unreachable";
 const UNSCHEDULABLE: &str = "node.kubernetes.io/unschedulable";
 /// How long the pod collector waits for a missing node to come back.
 const QUARANTINE: Duration = seconds(40);
+/// Nodes and pods reach kube-controller-manager by separate watches, so it can see a pod before it sees a taint go.
+const TAINT_LAG: Duration = Duration::from_millis(200);
 
 impl World {
     pub(crate) fn watch_over_node(&mut self, name: &str) {
@@ -39,8 +41,13 @@ impl World {
             }
         }
         if taints != node.items("/spec/taints") {
-            return self.edit(NODES, name, |node| node["spec"]["taints"] = taints.into());
+            self.edit(NODES, name, |node| node["spec"]["taints"] = taints.into());
+            // It has seen the version that it edits.
+            self.index.lifted_taints.remove(name);
+            return;
         }
+        self.index.lifted_taints.retain(|_, (at, _)| now < *at + TAINT_LAG);
+        taints.extend(self.index.lifted_taints.get(name).into_iter().flat_map(|(_, lifted)| lifted).cloned());
         taints.retain(|taint| taint["effect"] == "NoExecute");
         for pod in self.index.pods_on(name) {
             if ready == "Unknown" && pod.is("Ready") {
@@ -53,6 +60,14 @@ impl World {
                 self.note(format_args!("pod {} is deleted for a taint of {name}", pod.key()));
                 self.discard(PODS, &pod.key(), None);
             }
+        }
+    }
+
+    pub(super) fn note_lifted_taints(&mut self, old: &Value, new: &Value) {
+        let is_lifted = |taint: &&Value| taint["effect"] == "NoExecute" && !new.items("/spec/taints").contains(taint);
+        let lifted: Vec<_> = old.items("/spec/taints").iter().filter(is_lifted).cloned().collect();
+        if !lifted.is_empty() {
+            self.index.lifted_taints.insert(new.name().to_owned(), (self.now, lifted));
         }
     }
 

@@ -63,7 +63,7 @@ fn a_type_that_is_in_doubt_is_tried_again_when_the_limits_allow_no_other() {
 }
 
 #[test]
-fn a_node_that_was_ready_before_it_is_registered_gets_no_pod_until_its_taint_has_long_stopped_deleting_them() {
+fn a_node_that_was_ready_before_it_is_registered_does_not_lose_its_first_pod_to_its_taint() {
     let sim = Sim::new();
     sim.apply_all(&[pool("cpu", &["m6i"]), cpu_pod("job")]);
     sim.wait("the launch", minutes(1), || sim.launches().len() == 1);
@@ -71,10 +71,8 @@ fn a_node_that_was_ready_before_it_is_registered_gets_no_pod_until_its_taint_has
     sim.stop();
     sim.advance(minutes(3));
     let node = sim.launches()[0].node.clone();
-    let deletes_pods = || sim.get("Node", &node).items("/spec/taints").iter().any(|it| it["effect"] == "NoExecute");
-    assert!(deletes_pods());
+    assert!(sim.get("Node", &node).items("/spec/taints").iter().any(|it| it["effect"] == "NoExecute"));
     sim.start();
-    sim.wait("the taint", minutes(1), || !deletes_pods());
-    sim.throughout("the pod waits", seconds(1) * 2 / 5, || sim.get("Pod", "job").node_name().is_none());
+    sim.advance(minutes(1));
     assert_eq!((sim.wait_ready("job", 1)[0].name(), sim.launches().len()), (&*node, 1));
 }
