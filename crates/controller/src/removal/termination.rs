@@ -36,8 +36,6 @@ use crate::{
     runtime::events::{Event, Subject},
 };
 
-/// Gives the scheduler time to see the taint, and load balancers the label, before an empty node goes.
-const SHORTEST_DRAIN: Duration = Duration::from_secs(5);
 /// A drain with a deadline keeps at least this long for itself.
 const HANDOVER_MARGIN: Duration = Duration::from_mins(5);
 /// EC2 has been seen to know an instance that has joined. Any other it may deny for five minutes, by AWS's documents.
@@ -134,8 +132,9 @@ impl Termination<'_> {
         }
         let was_open = self.claim.is_none() || self.has(REGISTERED);
         let started = self.condition(DRAINED).map_or(self.began, Condition::since);
-        let is_early =
-            was_open && elapsed(started, self.now) < SHORTEST_DRAIN && deadline.is_none_or(|end| end > self.now);
+        let is_early = was_open
+            && self.now < drain::earliest_end(self.claim.as_deref(), node, started)
+            && deadline.is_none_or(|end| end > self.now);
         if drain.remaining.is_empty() && !is_early {
             return self.set(Condition::met(DRAINED)).await.map(|()| true);
         }

@@ -4,14 +4,16 @@ use std::{collections::BTreeSet, sync::Arc, time::Duration};
 
 use jiff::Timestamp;
 use tenon_api::keys;
-use tenon_model::{Effect, NodeClaim, ObjectKey, Pod, Snapshot, Taint};
+use tenon_model::{Effect, Node, NodeClaim, ObjectKey, Pod, Snapshot, Taint};
 use tenon_planner::disruption::{Protection, why_pod_stays};
 
-use super::record::{Progress, Record};
+use super::record::{Motive, Progress, Record};
 use crate::time::{after, elapsed};
 
 /// A pod that is this far past its grace period has a kubelet that is not going to answer.
 const STUCK: Duration = Duration::from_mins(1);
+/// Gives kube-scheduler time to see that a node is closed, so that a pod that it binds meanwhile is drained too.
+const SHORTEST: Duration = Duration::from_secs(5);
 
 /// The time that is allowed ahead of a deadline for a drain, and again for a replacement to start.
 pub(super) const LEAD: Duration = Duration::from_mins(10);
@@ -23,6 +25,16 @@ pub fn deadline(claim: &NodeClaim, began: Timestamp) -> Option<Timestamp> {
         .into_iter()
         .chain(claim.grace_period().map(|period| after(began, period)))
         .min()
+}
+
+/// The soonest that a drain may end. An empty node was closed when its move began, and a cordoned one before that.
+pub fn earliest_end(claim: Option<&NodeClaim>, node: &Node, began: Timestamp) -> Timestamp {
+    let found_empty = claim.filter(|claim| claim.annotation(keys::REMOVAL) == Some(Motive::Empty.label()));
+    match found_empty.and_then(Record::of) {
+        Some(_) if node.cordoned => began,
+        Some(record) => after(record.started, SHORTEST),
+        None => after(began, SHORTEST),
+    }
 }
 
 /// The longest that any of some pods may take to stop.

@@ -59,6 +59,20 @@ fn a_small_job_does_not_take_over_an_idle_p4d() {
 }
 
 #[test]
+fn an_empty_node_is_billed_past_consolidate_after_only_while_the_scheduler_could_still_bind_to_it() {
+    for (kind, gpus, expected) in [(P4D, 8, 2..4), (SMALL, 1, 5..7)] {
+        let sim = cluster(|pool| pool);
+        assert_eq!(type_of(&run(&sim, gpu_pod("job", gpus), days(1))), kind);
+        sim.advance(minutes(20));
+        sim.finish("job");
+        let due = sim.now() + minutes(5);
+        sim.advance(minutes(10));
+        let late = sim.launches()[0].ended_at.unwrap().duration_since(due).as_secs_f64().round() as i32;
+        assert!(expected.contains(&late), "{kind}: {late} s");
+    }
+}
+
+#[test]
 fn a_small_job_that_is_pending_when_the_idle_p4d_goes_does_not_slip_in() {
     for lead in [5, 20, 35] {
         let sim = cluster(|pool| pool);
