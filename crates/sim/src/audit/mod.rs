@@ -296,3 +296,29 @@ impl Size {
         }
     }
 }
+
+#[cfg(test)]
+mod tests {
+    use crate::{Object, Sim, json, manifests::*};
+
+    #[test]
+    fn a_binding_is_a_violation_only_where_the_pod_cannot_run() {
+        let labelled = |pod| merged(pod, json!({"metadata": {"labels": {"app": "loner"}}}));
+        for (case, newcomer, expected) in [
+            ("it fits", pod("new", json!({"cpu": "100m"})), 0),
+            ("too large", pod("new", json!({"cpu": "2"})), 1),
+            ("shunned", labelled(pod("new", json!({"cpu": "100m"}))), 1),
+        ] {
+            let sim = Sim::new();
+            sim.apply_all(&[pool("cpu", &["m6i.large"]), one_to_a_node(cpu_pod("loner"))]);
+            let node = sim.wait_ready("loner", 1).remove(0);
+            sim.stop();
+            sim.patch("Node", node.name(), json!({"spec": {"unschedulable": true}}));
+            sim.apply(&newcomer);
+            let newcomer = sim.get("Pod", "new");
+            sim.world().controller_acts = true;
+            sim.world().assign(&newcomer, node.name());
+            assert_eq!(sim.violations().len(), expected, "{case}");
+        }
+    }
+}
