@@ -16,7 +16,7 @@ use tenon_planner::{Opening, Purpose};
 use tenon_policy::{
     admission::joins_closed,
     brake::NODE_DELETED,
-    lifecycle::{TAGGED, could_lose_pods, time_since},
+    lifecycle::{TAGGED, time_since},
     machine::{is_stalled, set_condition},
     opening::View,
     removal::Wish,
@@ -26,7 +26,7 @@ use tracing::info;
 use crate::{
     Context, Result,
     claims::strike,
-    removal,
+    removal::{self, Registration},
     runtime::events::{Event, Subject},
 };
 
@@ -46,9 +46,6 @@ pub(super) async fn register(cx: Arc<Context>, claim: Arc<NodeClaim>, node: Arc<
         );
         cx.events.publish(Event::warning(Subject::claim(&claim), "UnregisteredTaintMissing", message));
     }
-    if is_new && could_lose_pods(&node) {
-        return removal::soften_taint(&cx, &node.name).await.map(|()| TAINT_LAG);
-    }
     if is_new && !has_partition(&cx, &claim).await? {
         return Ok(Duration::from_millis(250));
     }
@@ -57,8 +54,10 @@ pub(super) async fn register(cx: Arc<Context>, claim: Arc<NodeClaim>, node: Arc<
     let hold = is_new && (waits && !cx.settings.policy.node_hold_duration.is_zero() || claim.seats().is_some());
     let closure =
         if hold { Some(Closure::Turn) } else { (is_new && is_costly(&cx, &claim, &node)).then_some(Closure::Cost) };
-    if !removal::register(&cx, &node.name, &claim, closure).await? {
-        return Ok(Duration::from_secs(1));
+    match removal::register(&cx, &node.name, &claim, closure).await? {
+        Registration::Done => {}
+        Registration::TaintSoftened => return Ok(TAINT_LAG),
+        Registration::NodeGone => return Ok(Duration::from_secs(1)),
     }
     let now = cx.now();
     let note = |claim: &mut api::NodeClaim| {

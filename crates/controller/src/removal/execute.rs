@@ -161,19 +161,36 @@ pub(super) async fn set_tainted(cx: &Context, claim: &NodeClaim, taint: &str, is
     cx.api.edit_node(PERMIT, node, change).await.map(drop)
 }
 
-pub(crate) async fn soften_taint(cx: &Context, node: &str) -> Result<()> {
-    cx.api.edit_node(PERMIT, node, lifecycle::soften_taint).await.map(drop)
+pub(crate) enum Registration {
+    Done,
+    /// Nothing else was written.
+    TaintSoftened,
+    NodeGone,
 }
 
-/// Ties a new Node to its NodeClaim, and tells whether it still exists. One write lifts the taint that kept pods off and
-/// sets the cordon, if any, so that no pod gets in between.
-pub(crate) async fn register(cx: &Context, node: &str, claim: &NodeClaim, closure: Option<Closure>) -> Result<bool> {
+/// Ties a new Node to its NodeClaim. One write lifts the taint that kept pods off and sets the cordon, if any, so that no
+/// pod gets in between.
+pub(crate) async fn register(
+    cx: &Context,
+    node: &str,
+    claim: &NodeClaim,
+    closure: Option<Closure>,
+) -> Result<Registration> {
+    let mut is_softened = false;
     let change = |node: &mut core::Node| {
         let is_new = !node.labels().contains_key(keys::REGISTERED) && node.metadata.deletion_timestamp.is_none();
-        lifecycle::register(node, &claim.to_api());
-        closure.into_iter().filter(|_| is_new).for_each(|closure| closing::close(node, closure));
+        // Judged on the version that is written, since the node may have turned ready after the cache saw it.
+        is_softened = is_new && lifecycle::soften_taint(node);
+        if !is_softened {
+            lifecycle::register(node, &claim.to_api());
+            closure.into_iter().filter(|_| is_new).for_each(|closure| closing::close(node, closure));
+        }
     };
-    cx.api.edit_node(PERMIT, node, change).await
+    Ok(match (cx.api.edit_node(PERMIT, node, change).await?, is_softened) {
+        (false, _) => Registration::NodeGone,
+        (true, true) => Registration::TaintSoftened,
+        (true, false) => Registration::Done,
+    })
 }
 
 /// The pods on a node, from the API server. One that the model refuses must be drained all the same.

@@ -43,7 +43,7 @@ use tenon_policy::{
 };
 
 pub(crate) use self::{
-    execute::{end_orphan, give_up, open_all, register, set_closed, soften_taint, wish},
+    execute::{Registration, end_orphan, give_up, open_all, register, set_closed, wish},
     termination::terminate,
 };
 use self::{listing::Listing, pace::Pace};

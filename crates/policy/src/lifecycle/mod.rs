@@ -16,7 +16,7 @@ pub use self::{
     deadlines::Deadlines,
     decide::{Sighting, Step, TAGGED, decide, time_since},
     inspect::{Gap, Inspector, consistency},
-    register::{could_lose_pods, register, soften_taint},
+    register::{register, soften_taint},
 };
 
 /// Why a NodeClaim that never became a working node is deleted.

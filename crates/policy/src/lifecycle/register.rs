@@ -3,23 +3,24 @@
 use k8s_openapi::{api::core::v1 as core, apimachinery::pkg::apis::meta::v1::OwnerReference};
 use kube::{Resource, ResourceExt};
 use tenon_api::{self as api, keys};
-use tenon_model::{Effect, Node};
 
 use crate::{machine::add_finalizer, removal::closing};
 
-/// Whether a pod could be bound the moment that the node is registered. kube-controller-manager may not have seen the taint
-/// go by then, and would delete the pod for it. A node that is not ready is safe: the same process lifts that taint later.
-pub fn could_lose_pods(node: &Node) -> bool {
-    let evicts = node.taints.iter().any(|it| it.key == keys::UNREGISTERED_TAINT && it.effect == Effect::NoExecute);
-    evicts && !node.has_taint(keys::NOT_READY_TAINT)
-}
-
-/// Leaves the taint of an unregistered Node to keep pods off, but no longer to delete them.
-pub fn soften_taint(node: &mut core::Node) {
-    if !node.labels().contains_key(keys::REGISTERED) {
+/// Leaves the taint of an unregistered Node to keep pods off but no longer to delete them, if that must come first. Tells
+/// whether it must.
+///
+/// A ready node can get a pod as soon as it is registered. kube-controller-manager may not have seen the taint go by then,
+/// and would delete the pod for it. Any other node is safe: the same process must see it turn ready first.
+pub fn soften_taint(node: &mut core::Node) -> bool {
+    let mut conditions = node.status.iter().flat_map(|status| status.conditions.iter().flatten());
+    let is_ready = conditions.any(|it| it.type_ == "Ready" && it.status == "True");
+    let mut taints = node.spec.iter().flat_map(|spec| spec.taints.iter().flatten());
+    let is_due = is_ready && taints.any(|it| it.key == keys::UNREGISTERED_TAINT && it.effect == "NoExecute");
+    if is_due {
         closing::untaint(node, keys::UNREGISTERED_TAINT);
         closing::taint(node, keys::UNREGISTERED_TAINT);
     }
+    is_due
 }
 
 /// Gives a new Node its NodeClaim's labels, annotations and taints, and lifts the taint that kept pods off meanwhile.
@@ -51,6 +52,32 @@ pub fn register(node: &mut core::Node, claim: &api::NodeClaim) {
     for taint in claim.spec.taints.iter().chain(startup_taints).filter(|_| syncs_taints) {
         if !taints.iter().any(|other| other.key == taint.key && other.effect == taint.effect) {
             taints.push(taint.clone());
+        }
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use serde_json::json;
+
+    use super::*;
+
+    #[test]
+    fn the_taint_of_a_ready_node_is_softened_though_it_is_still_tainted_as_not_ready() {
+        for (ready, effect, expected) in [
+            ("True", "NoExecute", (true, "NoSchedule")),
+            ("True", "NoSchedule", (false, "NoSchedule")),
+            ("False", "NoExecute", (false, "NoExecute")),
+        ] {
+            let taints = json!([
+                {"key": keys::NOT_READY_TAINT, "effect": "NoSchedule"},
+                {"key": keys::UNREGISTERED_TAINT, "effect": effect},
+            ]);
+            let node =
+                json!({"spec": {"taints": taints}, "status": {"conditions": [{"type": "Ready", "status": ready}]}});
+            let mut node: core::Node = serde_json::from_value(node).unwrap();
+            let was_due = soften_taint(&mut node);
+            assert_eq!((was_due, &*node.spec.unwrap().taints.unwrap()[1].effect), expected, "{ready} {effect}");
         }
     }
 }

@@ -76,3 +76,12 @@ fn a_node_that_was_ready_before_it_is_registered_does_not_lose_its_first_pod_to_
     sim.advance(minutes(1));
     assert_eq!((sim.wait_ready("job", 1)[0].name(), sim.launches().len()), (&*node, 1));
 }
+
+#[test]
+fn a_node_that_has_turned_ready_since_the_cache_saw_it_does_not_lose_its_first_pod() {
+    let sim = Sim::with(|setup| setup.boot.ready_after = seconds(1));
+    sim.lag_watch("Node", seconds(2));
+    sim.apply_all(&[pool("cpu", &["m6i"]), cpu_pod("job")]);
+    sim.advance(minutes(3));
+    assert_eq!((sim.ready("job"), sim.launches().len()), (1, 1));
+}
