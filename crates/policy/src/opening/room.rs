@@ -37,24 +37,24 @@ impl<'a> Room<'a> {
     pub(crate) fn can_bind(&self, planned: &[Arc<Pod>], closure: Closure) -> bool {
         let node = self.node;
         let is_served = |pod: &Arc<Pod>| pod.shape.requests.iter().all(|(name, _)| node.allocatable.contains(name));
-        let neighbours = || self.pods.iter().filter(|pod| !pod.is_finished()).chain(planned);
-        let clashes = |pod: &Arc<Pod>| {
-            neighbours().any(|other| other.key != pod.key && (self.shuns(pod, other) || self.shuns(other, pod)))
-        };
+        let residents = || self.pods.iter().filter(|pod| !pod.is_finished());
         !planned.is_empty()
             && self.claim.is_initialized()
             && node.is_ready()
             && node.cordoned
             && node.is_closed_for(closure)
             && !node.stays_cordoned()
-            && planned.iter().all(|pod| is_plain(pod) && is_served(pod) && !clashes(pod))
+            && planned.iter().all(|pod| is_plain(pod) && is_served(pod))
+            && !planned.iter().any(|pod| self.shuns(pod, residents().chain(planned)))
+            && !residents().any(|pod| self.shuns(pod, planned.iter()))
             && self.fits(planned.iter())
     }
 
-    /// Whether a term of the owner's anti-affinity is about the other pod.
-    fn shuns(&self, owner: &Pod, other: &Pod) -> bool {
+    /// Whether a term of the owner's anti-affinity is about one of the other pods.
+    fn shuns<'p>(&self, owner: &Pod, pods: impl Iterator<Item = &'p Arc<Pod>> + Clone) -> bool {
+        let others = pods.filter(|pod| pod.key != owner.key);
         let mut shunned = owner.shape.anti_affinity.iter().map(|term| term.peers(&owner.key.namespace));
-        shunned.any(|peers| peers.include(&other.key.namespace, &other.labels, self.namespaces))
+        shunned.any(|peers| others.clone().any(|pod| peers.include(&pod.key.namespace, &pod.labels, self.namespaces)))
     }
 }
 

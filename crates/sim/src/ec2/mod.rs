@@ -110,7 +110,7 @@ impl Machine {
     }
 
     /// The same without EC2's minimum of a minute.
-    pub fn cost_of_life(&self, now: Timestamp) -> f64 {
+    pub(crate) fn cost_of_life(&self, now: Timestamp) -> f64 {
         self.cost_of(between(self.instance.launched_at, self.ended_at.unwrap_or(now)))
     }
 
