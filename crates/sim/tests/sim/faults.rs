@@ -71,8 +71,11 @@ fn a_node_that_was_ready_before_it_is_registered_does_not_lose_its_first_pod_to_
     sim.stop();
     sim.advance(minutes(3));
     let node = sim.launches()[0].node.clone();
-    assert!(sim.get("Node", &node).items("/spec/taints").iter().any(|it| it["effect"] == "NoExecute"));
+    let deletes_pods = || sim.get("Node", &node).items("/spec/taints").iter().any(|it| it["effect"] == "NoExecute");
+    assert!(deletes_pods());
     sim.start();
+    sim.wait("the taint", minutes(1), || !deletes_pods());
+    sim.throughout("the pod waits", seconds(1) * 2 / 5, || sim.get("Pod", "job").node_name().is_none());
     sim.advance(minutes(1));
     assert_eq!((sim.wait_ready("job", 1)[0].name(), sim.launches().len()), (&*node, 1));
 }
